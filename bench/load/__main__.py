@@ -1,7 +1,7 @@
 """Measures the release binary between real Kafka and the emulator. Prints one JSON line for each result.
 
 Parts: a workload (schemas, schemaless, avro, narrow, sparse, escapes, large, 500-topics), scale, workers,
-backfill, stripes, many-topics or stall. Without any, it runs them all. Linux only.
+backfill, stripes, many-topics, stall or refresh. Without any, it runs them all. Linux only.
 """
 
 import argparse
@@ -9,9 +9,11 @@ import json
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
-from . import backfill, chart, cost, timing
+from . import backfill, chart, cost, refresh, timing
 from .cost import WORKLOADS, Figures
 from .rig import Rig
 
@@ -40,27 +42,31 @@ def bars(results: dict[str, Figures]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
-    parser.add_argument("parts", nargs="*", default=[*WORKLOADS, *OTHERS])
+    parser.add_argument("parts", nargs="*", default=[*WORKLOADS, *OTHERS, "refresh"])
     parser.add_argument("--rounds", type=int, default=3, help="runs to take the median of")
     parser.add_argument("--no-peers", action="store_true", help="leave out the SDK and the Java consumer")
     parser.add_argument("--no-latency", action="store_true", help="leave out each workload's paced run")
     parser.add_argument("--chart", type=Path, help="write an SVG; needs the peers and the three orders workloads")
     options = parser.parse_args()
-    if unknown := set(options.parts) - {*WORKLOADS, *OTHERS}:
+    if unknown := set(options.parts) - {*WORKLOADS, *OTHERS, "refresh"}:
         parser.error(f"there is no part {min(unknown)}")
     if options.chart and (options.no_peers or not {"schemas", "schemaless", "avro"} <= set(options.parts)):
         parser.error("--chart needs the peers, and schemas, schemaless and avro")
 
     os.environ.setdefault("SNOWSINK_JVM_OPTIONS", JVM_OPTIONS)
     results: dict[str, Figures] = {}
-    with tempfile.TemporaryDirectory(prefix="snowsink-bench-") as folder, Rig(Path(folder)) as rig:
+    with tempfile.TemporaryDirectory(prefix="snowsink-bench-") as folder, ExitStack() as stack:
+        # Kafka starts when a part first needs it.
+        rig = cache(lambda: stack.enter_context(Rig(Path(folder))))
         for part in options.parts:
-            if part in OTHERS:
-                results[part] = OTHERS[part](rig, options.rounds)
+            if part == "refresh":
+                results[part] = refresh.figures(options.rounds)
+            elif part in OTHERS:
+                results[part] = OTHERS[part](rig(), options.rounds)
             else:
-                results[part] = cost.workload(rig, part, options.rounds, not options.no_peers)
+                results[part] = cost.workload(rig(), part, options.rounds, not options.no_peers)
                 if not options.no_latency:
-                    results[part] |= timing.latency(rig, part, results[part]["rows_per_second"])
+                    results[part] |= timing.latency(rig(), part, results[part]["rows_per_second"])
             print(
                 json.dumps({"part": part} | {name: round(value, 2) for name, value in results[part].items()}),
                 flush=True,

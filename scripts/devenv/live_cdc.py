@@ -106,6 +106,8 @@ class Debezium:
             "database.port": postgres.port(),
             "database.user": "postgres",
             "database.dbname": DATABASE,
+            # By default truncates are left out.
+            "skipped.operations": "none",
             "topic.prefix": prefix,
             "topic.creation.default.partitions": partitions,
             "topic.creation.default.replication.factor": 1,
