@@ -1,8 +1,8 @@
-"""The emulator's dynamic tables, views, streams and tasks."""
+"""The emulator's dynamic tables, views, streams, tasks, keys, policies and tags."""
 
 import pytest
 
-from harness.rest import Rest
+from harness.rest import Channel, Rest
 
 DAY = 86400
 HISTORY = "SELECT {} FROM TABLE(local.INFORMATION_SCHEMA.DYNAMIC_TABLE_REFRESH_HISTORY(NAME => 'local.public.d'))"
@@ -94,6 +94,7 @@ def test_a_backfill_without_start_at_loses_the_gap(rest, start_at, quirks, total
     [
         ("create_or_alter_refused", totals("CREATE OR ALTER")),
         ("custom_incremental_refused", totals("CREATE OR REPLACE")),
+        ("primary_key_on_dynamic_table_refused", totals("CREATE OR REPLACE", ", PRIMARY KEY (id) RELY")),
         ("backfill_refused", totals("CREATE OR REPLACE", options="BACKFILL FROM b")),
         ("alter_lag_refused", "ALTER DYNAMIC TABLE d SET TARGET_LAG = DOWNSTREAM"),
         ("alter_comment_refused", "ALTER DYNAMIC TABLE d SET COMMENT = 'new'"),
@@ -161,3 +162,171 @@ def test_a_task_runs_only_when_resumed_due_and_its_condition_holds(rest, schedul
     assert rest.sql("SELECT * FROM u") == [["1"], ["2"]]
     states = rest.sql("SELECT state FROM TABLE(INFORMATION_SCHEMA.TASK_HISTORY(TASK_NAME => 'k'))")
     assert (states[0], states[-1]) == (["SKIPPED"], ["SUCCEEDED"])
+
+
+def test_a_recursive_cte_works_in_a_merge_a_view_and_a_dynamic_table_that_is_not_incremental(rest):
+    query = """WITH RECURSIVE top AS (SELECT MAX(n) AS n FROM t),
+        down AS (SELECT n FROM top UNION ALL SELECT n - 1 FROM down WHERE n > 0),
+        doubled AS (SELECT n * 2 AS n FROM down) SELECT n FROM doubled"""
+    merge = f"MERGE INTO {{}} USING ({query}) s ON FALSE WHEN NOT MATCHED THEN INSERT VALUES (s.n)"
+    create = "CREATE DYNAMIC TABLE {} (n INT) TARGET_LAG = DOWNSTREAM WAREHOUSE = local_wh REFRESH_MODE = {} "
+    rest.sql("CREATE TABLE m (n INT)", merge.format("m"), f"CREATE VIEW v AS {query}")
+    rest.sql(create.format("a", "AUTO") + f"AS {query}", create.format("f", "FULL") + f"AS {query}")
+    rest.sql(create.format("c", "CUSTOM_INCREMENTAL") + f"REFRESH USING ({merge.format('SELF')})")
+    for name in "mvafc":
+        assert rest.sql(f"SELECT n FROM {name} ORDER BY n") == [["0"], ["2"], ["4"]]
+    for body in query, "SELECT n FROM v":
+        assert rest.error(create.format("i", "INCREMENTAL") + f"AS {body}") == "002000"
+
+
+def keys(rest, table):
+    return [row["primary key"] + row["null?"] for row in rest.emulator.admin(f"DESCRIBE TABLE local.public.{table}")]
+
+
+def test_a_primary_key_refuses_nulls_and_not_duplicates(rest):
+    rest.sql("CREATE TABLE k (a INT, b INT, c INT, PRIMARY KEY (c, a) RELY) AS SELECT id, n, id FROM t")
+    rest.sql("CREATE TABLE inline (a INT PRIMARY KEY RELY COMMENT 'key', b INT)")
+    assert (keys(rest, "k"), keys(rest, "inline")) == (["YN", "NY", "YN"], ["YN", "NY"])
+    assert "primary key (C, A) rely" in rest.sql("SELECT GET_DDL('TABLE', 'k')")[0][0]
+    assert rest.error("MERGE INTO k USING t ON b = n WHEN MATCHED THEN UPDATE SET c = NULL") == "100072"
+    assert rest.error("CREATE TABLE bad (a INT, PRIMARY KEY (b))") == "000904"
+    assert rest.error("CREATE TABLE bad (a INT PRIMARY KEY, PRIMARY KEY (a))") == "002000"
+    assert rest.error("ALTER TABLE k ALTER COLUMN a DROP NOT NULL") == "002000"
+
+
+def test_a_dynamic_table_keeps_the_primary_key_that_it_was_created_with(rest):
+    key = ", PRIMARY KEY (id) RELY"
+    rest.sql(totals("CREATE OR ALTER", key), REFRESH, totals("CREATE OR ALTER", ", x DATE" + key))
+    assert keys(rest, "d") == ["YN", "NY", "NY"]
+    assert rest.error(totals("CREATE OR ALTER", ", x DATE")) == "002000"
+    rest.sql("INSERT INTO t VALUES (NULL, 1)")
+    assert rest.error(REFRESH) == "100072"
+
+
+def test_a_table_stays_transient_or_permanent(rest):
+    rest.sql(totals("CREATE TRANSIENT"), REFRESH, totals("CREATE OR ALTER TRANSIENT"))
+    assert rest.error(totals("CREATE OR ALTER")) == "002000"
+    assert rest.error("CREATE TABLE c CLONE d") == "002120"
+    rest.sql("CREATE TRANSIENT TABLE c CLONE d")
+    assert [row["kind"] for row in rest.emulator.admin("SHOW TABLES")] == ["TRANSIENT", "TRANSIENT", "TABLE"]
+    rest.sql(totals("CREATE OR REPLACE"))
+    assert rest.error(totals("CREATE OR ALTER TRANSIENT")) == "002000"
+    rest.sql("CREATE TRANSIENT SCHEMA s", "CREATE TABLE s.c CLONE c")
+    assert rest.emulator.admin("SHOW TABLES IN SCHEMA s")[0]["kind"] == "TRANSIENT"
+
+
+def test_a_table_is_replaced_by_a_query_that_reads_it(rest):
+    rest.sql(
+        "GRANT SELECT ON t TO ROLE public",
+        """CREATE OR REPLACE TRANSIENT TABLE t (id VARCHAR COMMENT 'text', n NUMBER(9,2)) COPY GRANTS COMMENT = 'new'
+        AS WITH summed AS (SELECT id, SUM(n) AS n FROM t GROUP BY id) SELECT * FROM summed""",
+    )
+    assert (rest.sql("SELECT * FROM t"), shown(rest, "TABLES")["comment"]) == ([["1", "3.00"]], "new")
+    assert shown(rest, "GRANTS ON t")["grantee_name"] == "PUBLIC"
+
+
+def test_a_dynamic_table_whose_first_refresh_fails_is_not_created(rest):
+    rest.sql(totals(), REFRESH)
+    before = rest.emulator.admin("SHOW DYNAMIC TABLES")
+    failing = totals("CREATE OR REPLACE").replace("ON_SCHEDULE", "ON_CREATE").replace("SUM(n)", "SUM(n / 0)")
+    for statement in failing, failing.replace("OR REPLACE DYNAMIC TABLE d", "DYNAMIC TABLE e"):
+        assert rest.error(statement) == "100051"
+    assert rest.emulator.admin("SHOW DYNAMIC TABLES") == before
+    assert rest.sql("INSERT INTO t VALUES (1, 10)", REFRESH, "SELECT n FROM d") == [["13"]]
+
+
+def test_what_is_renamed_goes_on_working(rest):
+    rest.sql(totals(), REFRESH, "CREATE VIEW v AS SELECT n FROM t", "CREATE TABLE u CLONE t")
+    rest.sql("ALTER DYNAMIC TABLE d RENAME TO e", "ALTER VIEW v RENAME TO w", "ALTER TABLE u RENAME TO x")
+    rest.sql("INSERT INTO t VALUES (1, 10)")
+    advance(rest, 600)
+    assert [rest.sql(f"SELECT SUM(n) FROM {name}")[0][0] for name in "ewx"] == ["13", "13", "3"]
+    assert {rest.error(f"SELECT * FROM {name}") for name in "dvu"} == {"002003"}
+
+
+POLICIES = [
+    "CREATE MASKING POLICY mask AS (n NUMBER) RETURNS NUMBER -> IFF(CURRENT_ROLE() = 'HR', n, 0)",
+    "CREATE ROW ACCESS POLICY mine AS (id NUMBER) RETURNS BOOLEAN -> id > 0",
+    'CREATE TAG "a tag"',
+]
+
+
+def attachments(target):
+    return [
+        f"ALTER {target} MODIFY COLUMN n SET MASKING POLICY mask",
+        f"""ALTER {target} ALTER COLUMN n SET TAG "a tag" = 'it''s'""",
+        f"ALTER {target} ADD ROW ACCESS POLICY mine ON (id)",
+        f"""ALTER {target} SET TAG "a tag" = 'whole'""",
+    ]
+
+
+def ddl(rest, kind, name):
+    return rest.sql(f"""SELECT GET_DDL('{kind}', '"LOCAL"."PUBLIC"."{name}"')""", warehouse=None)[0][0]
+
+
+@pytest.mark.parametrize(("noun", "name"), [("TABLE", "T"), ("DYNAMIC TABLE", "D"), ("VIEW", "V")])
+def test_get_ddl_shows_policies_and_tags_while_they_are_attached(rest, noun, name):
+    rest.sql(totals(), "CREATE VIEW v AS SELECT * FROM t", *POLICIES)
+    rest.emulator.admin("GRANT APPLY MASKING POLICY, APPLY ROW ACCESS POLICY, APPLY TAG ON ACCOUNT TO ROLE ingest")
+    kind, target = noun.replace(" ", "_"), f"{noun} {name}"
+    bare = ddl(rest, kind, name)
+    rest.sql(*attachments(target))
+    text = ddl(rest, kind, name)
+    assert """ WITH MASKING POLICY LOCAL.PUBLIC.MASK WITH TAG (LOCAL.PUBLIC."a tag"='it''s')\n)""" in text
+    assert """ WITH ROW ACCESS POLICY LOCAL.PUBLIC.MINE ON (ID)\n WITH TAG (LOCAL.PUBLIC."a tag"='whole')""" in text
+    assert (rest.error(attachments(target)[0]), rest.error("DROP MASKING POLICY mask")) == ("002000", "003531")
+    rest.sql(
+        f"ALTER {target} MODIFY COLUMN n UNSET MASKING POLICY",
+        f'ALTER {target} MODIFY COLUMN n UNSET TAG "a tag"',
+        f"ALTER {target} DROP ROW ACCESS POLICY mine",
+        f'ALTER {target} UNSET TAG "a tag"',
+        "DROP MASKING POLICY mask",
+    )
+    assert ddl(rest, kind, name) == bare
+
+
+def test_policies_and_tags_are_lost_only_by_create_or_replace(rest):
+    rest.sql(totals(), REFRESH, *POLICIES, *attachments("DYNAMIC TABLE d"), totals("CREATE OR ALTER", ", x DATE"))
+    rest.sql("CREATE TABLE c CLONE d", "ALTER TABLE c RENAME TO e")
+    for table in ("DYNAMIC_TABLE", "D"), ("TABLE", "E"):
+        assert (ddl(rest, *table).count(" POLICY "), ddl(rest, *table).count("WITH TAG")) == (2, 2)
+    rest.sql(totals("CREATE OR REPLACE"))
+    assert not any(word in ddl(rest, "DYNAMIC_TABLE", "D") for word in ("POLICY", "WITH TAG"))
+
+
+def test_get_ddl_quotes_names_and_hides_those_that_the_role_cannot_see(rest):
+    rest.sql("""CREATE TABLE "q" (id INT, n INT COMMENT 'it''s', "a""b" DATE, "ORDER" DATE) COMMENT = 'a\\\\b'""")
+    rest.emulator.admin(";".join([*POLICIES, *attachments('TABLE "q"')]))
+    assert ddl(rest, "TABLE", "q").splitlines() == [
+        'create or replace TABLE "q" (',
+        "\tID NUMBER(38,0),",
+        "\tN NUMBER(38,0) WITH MASKING POLICY #UNKNOWN_POLICY WITH TAG (#UNKNOWN_TAG='#UNKNOWN_VALUE')"
+        " COMMENT 'it''s',",
+        '\t"a""b" DATE,',
+        '\t"ORDER" DATE',
+        ") WITH ROW ACCESS POLICY #UNKNOWN_POLICY",
+        " WITH TAG (#UNKNOWN_TAG='#UNKNOWN_VALUE') COMMENT='a\\\\b'",
+        ";",
+    ]
+    assert rest.error('ALTER TABLE "q" MODIFY COLUMN n UNSET MASKING POLICY') == "002003"
+
+
+def test_the_widest_table_of_the_sink_is_streamed_and_merged(rest):
+    names = [f"C{at}" for at in range(4096 + 30)]
+    columns = ", ".join(f"{name} INT" for name in names)
+    filled = ", ".join(f"COALESCE({n}, LEAD({n}) IGNORE NULLS OVER (ORDER BY c1 DESC)) AS {n}" for n in names[:300])
+    rest.sql("DROP TABLE t")
+    rest.pipe(columns)
+    rest.sql(
+        f"""CREATE DYNAMIC TABLE d ({columns}) TARGET_LAG = DOWNSTREAM WAREHOUSE = local_wh REFRESH USING (
+        MERGE INTO SELF USING (SELECT {filled}, {", ".join(names[300:])} FROM t CHANGES()) s ON SELF.c0 = s.c0
+        WHEN MATCHED THEN UPDATE SET {", ".join(f"{name} = s.{name}" for name in names)}
+        WHEN NOT MATCHED THEN INSERT VALUES ({", ".join(names)}))"""
+    )
+    channel = Channel(rest)
+    channel.open()
+    for value in 1, 2:
+        channel.append([dict.fromkeys(names, value) | {"C0": 0}], token=str(value))
+        rest.emulator.control("commit")
+        rest.sql(REFRESH)
+    assert rest.sql("SELECT * FROM d") == [["0"] + ["2"] * (len(names) - 1)]

@@ -11,6 +11,8 @@ from harness import Emulator, Processes
 from harness.rest import Rest
 
 NINES = "9" * 38
+HEX = "X" * 32
+STAMP = "YYYY-MM-DD HH24:MI:SS.FF9"
 
 
 def random_rows(seed):
@@ -76,12 +78,18 @@ JUDGED = [
     f"SELECT id, SUM(k) {ORDERED} ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING), LAG(n, 2, 7) {ORDERED})"
     " FROM a ORDER BY id",
     f"SELECT id, LAG(n) IGNORE NULLS {ORDERED}), LEAD(k) IGNORE NULLS {ORDERED}) FROM a ORDER BY id",
+    "SELECT id, LEAD(n) IGNORE NULLS OVER (PARTITION BY id % 12 ORDER BY id DESC),"
+    " LAG(k) IGNORE NULLS OVER (PARTITION BY id % 12 ORDER BY id) FROM a ORDER BY id",
     f"SELECT id, LAST_VALUE(n) IGNORE NULLS {ORDERED} ROWS UNBOUNDED PRECEDING),"
     f" FIRST_VALUE(k) IGNORE NULLS {ORDERED} ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING),"
     f" LAST_VALUE(k) {ORDERED} ROWS BETWEEN 3 PRECEDING AND 2 PRECEDING) FROM a ORDER BY id",
     "SELECT id, CASE WHEN f THEN n WHEN s LIKE 'a_' THEN id END, COALESCE(n, id), NULLIF(s, 'a'), s || '-' || id,"
     " ROUND(n, 1), FLOOR(n), CEIL(n), ABS(n), UPPER(s), s ILIKE '%b' FROM a ORDER BY id",
     "SELECT s, LISTAGG(id, ';') WITHIN GROUP (ORDER BY id DESC), MAX_BY(id, id * 7 % 61) FROM a GROUP BY s ORDER BY s",
+    "WITH RECURSIVE roots AS (SELECT id FROM a WHERE id < 2 UNION ALL SELECT 7), walk (id, depth, path) AS"
+    " (SELECT id, 0, '' FROM roots UNION ALL SELECT b.id, depth + 1, path || COALESCE(b.s, '-') FROM walk"
+    " JOIN b ON b.id IN (walk.id * 2 + 1, walk.id * 2 + 2) LEFT JOIN a ON a.id = b.id WHERE a.f OR depth < 3),"
+    " deep AS (SELECT * FROM walk WHERE depth > 1) SELECT * FROM deep ORDER BY 1, 2, 3",
 ]
 
 
@@ -116,6 +124,28 @@ def test_a_query_gives_the_same_rows_as_duckdb(rest, query):
         ("""(SELECT SUM(f.value::INT * f.index) FROM TABLE(FLATTEN(input => PARSE_JSON('[5,6,7]'))) f)""", "20"),
         ("TRY_CAST('x' AS INT)", None),
         ("TO_BINARY('AP8=', 'base64') = TO_BINARY('00ff', 'HEX')", "true"),
+        (f"TO_NUMBER('fF', '{HEX}') + TO_NUMBER('1' || REPEAT('0', 31), '{HEX}')", str(2**124 + 255)),
+        ("TRY_TO_NUMBER('-1', 'XX')", None),
+        ("REVERSE(TRY_BASE64_DECODE_BINARY('AP8=')) = HEX_DECODE_BINARY('ff00')", "true"),
+        ("TRY_BASE64_DECODE_BINARY('?')", None),
+        ("TRY_CAST('1.5' AS NUMBER(38,9))", "1.500000000"),
+        ("TRY_CAST('1e30' AS NUMBER(38,9))", None),
+        ("TRY_CAST('1e3' AS FLOAT)::NUMBER(9,1)::FLOAT", "1000"),
+        ("TRY_CAST('yes' AS BOOLEAN)::NUMBER", "1"),
+        ("TRY_CAST('2025-02-30' AS DATE)", None),
+        ("TO_VARCHAR(TRY_CAST('01:02:03.04' AS TIME), 'HH24:MI:SS.FF9')", "01:02:03.040000000"),
+        ("TRY_CAST('1970-01-02 00:00:01' AS TIMESTAMP_NTZ)::TIME", "1.000000000"),
+        (f"TO_VARCHAR(DATEADD('day', -1, '1970-01-01'::DATE), '{STAMP}')", "1969-12-31 00:00:00.000000000"),
+        (f"TO_VARCHAR('0001-01-01'::DATE::TIMESTAMP_NTZ, '{STAMP}')", "0001-01-01 00:00:00.000000000"),
+        (f"RTRIM(TO_VARCHAR(TO_TIMESTAMP_NTZ(-10, 6), '{STAMP}'), '0')", "1969-12-31 23:59:59.99999"),
+        ("TO_VARCHAR(TO_TIME(TO_TIMESTAMP_NTZ(1700000000123456789, 9)), 'HH24:MI:SS.FF9')", "22:13:20.123456789"),
+        (
+            f"TO_VARCHAR(TRY_CAST('2025-01-01T02:00:00-03:30' AS TIMESTAMP_TZ), '{STAMP}TZH:TZM')",
+            "2025-01-01 02:00:00.000000000-03:30",
+        ),
+        ("TO_VARCHAR('2025-01-01T02:00:00+00:00'::TIMESTAMP_TZ, 'HH24TZH:TZM')", "02Z"),
+        ("(SELECT COUNT_IF(id < 0) FROM a)", None),
+        ("TO_VARIANT('1')", '"1"'),
         ("IFF(TRUE, 1, 1 / 0)", "1.000000"),
         (r"'it''s \\ \n'", "it's \\ \n"),
         ("SUBSTR('héllo', 2, 3) || SPLIT_PART('a.b', '.', -1) || LPAD('7', 3, '0')", "éllb007"),
@@ -131,6 +161,9 @@ def test_an_expression_follows_snowflakes_rules(rest, expression, value):
     [
         (f"SELECT {NINES} + 1", "100046"),
         (f"SELECT SUM({NINES}) FROM a", "100046"),
+        (f"SELECT TO_NUMBER(REPEAT('F', 32), '{HEX}')", "100046"),
+        ("SELECT TO_NUMBER('100', 'XX')", "100140"),
+        ("SELECT TO_VARCHAR(CURRENT_DATE, 'MON')", "000002"),
         ("SELECT s::INT FROM a", "100038"),
         ("SELECT (SELECT id FROM a)", "090150"),
         ("SELECT nothing FROM a", "000904"),
@@ -186,6 +219,12 @@ def test_a_database_or_schema_may_be_named_like_a_keyword(rest):
     assert rest.sql("SELECT SUM(n) FROM local.directory.t") == [["3"]]
 
 
+def test_an_added_column_is_null_however_many_came_and_went_before(rest):
+    rest.sql("CREATE TABLE growing AS SELECT 1 AS id, 2 AS gone", "ALTER TABLE growing DROP COLUMN gone")
+    rest.sql("ALTER TABLE growing ADD " + ", ".join(f"c{at} INT" for at in range(40)))
+    assert rest.sql("SELECT * FROM growing") == [["1"] + [None] * 40]
+
+
 def test_a_clone_is_independent_and_columns_keep_their_values_when_renamed(rest):
     rest.sql(
         "CREATE TABLE original COMMENT = 'kept' AS SELECT id, s FROM a WHERE id < 3",
@@ -201,3 +240,57 @@ def test_a_clone_is_independent_and_columns_keep_their_values_when_renamed(rest)
     described = [(row["name"], row["type"], row["comment"]) for row in rest.emulator.admin("DESCRIBE TABLE copied")]
     assert described == [('a "b', "VARCHAR(16777216)", None), ("S", "DATE", "new")]
     assert rest.emulator.admin("SHOW TABLES LIKE 'copied'")[0]["comment"] == "kept"
+
+
+@pytest.mark.parametrize(
+    ("member", "code"),
+    [
+        ("SELECT MAX(n) + 1 FROM r", "002000"),
+        ("SELECT n + 1 FROM r GROUP BY n", "002000"),
+        ("SELECT DISTINCT n + 1 FROM r", "002000"),
+        ("SELECT ROW_NUMBER() OVER (ORDER BY n) FROM r", "002000"),
+        ("(SELECT n + 1 FROM r LIMIT 1)", "002000"),
+        ("SELECT id FROM a LEFT JOIN r ON id = n", "002000"),
+        ("SELECT id FROM a WHERE id IN (SELECT n + 1 FROM r)", "002000"),
+        ("SELECT x.n + 1 FROM r x, r y", "002000"),
+        ("SELECT 'x' FROM r", "001112"),
+        ("SELECT n, n FROM r", "001789"),
+        ("SELECT n FROM r", "000002"),
+    ],
+)
+def test_a_recursive_member_only_projects_filters_and_joins_and_must_end(rest, member, code):
+    assert rest.error(f"WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL {member}) SELECT * FROM r") == code
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "n",
+        "n::FLOAT",
+        "n::VARCHAR",
+        "n > 1",
+        "TO_VARIANT(n)",
+        "IFF(n > 1, PARSE_JSON('null'), TO_VARIANT(n))",
+        "HEX_DECODE_BINARY('0' || n)",
+        "DATEADD('day', n, '1970-01-01'::DATE)",
+        "TO_TIME(TO_TIMESTAMP_NTZ(n, 9))",
+        "TO_TIMESTAMP_NTZ(n, 9)",
+        "TO_TIMESTAMP_TZ(n, 9)",
+    ],
+)
+def test_lead_skips_nulls_of_every_type(rest, value):
+    rows = f"SELECT $1 AS id, $2 AS n, {value} AS x FROM (VALUES (1, 1), (2, 2), (3, NULL), (4, NULL))"
+    values = rest.sql(f"SELECT x FROM ({rows}) ORDER BY id")
+    lead = "LEAD(x) IGNORE NULLS OVER (PARTITION BY id > 0 ORDER BY id DESC)"
+    assert rest.sql(f"SELECT {lead} FROM ({rows}) ORDER BY id") == [[None], values[0], values[1], values[1]]
+
+
+def test_variants_and_booleans_partition_join_and_flatten(rest):
+    rows = """WITH x AS (SELECT $1 AS id, PARSE_JSON($2) AS v
+        FROM (VALUES (1, '["a", "b"]'), (2, '[ "a","b" ]'), (3, 'null'), (4, NULL), (5, '["b", 1]')))"""
+    counts = [["2"], ["2"], ["1"], ["1"], ["1"]]
+    assert rest.sql(f"{rows} SELECT COUNT(*) OVER (PARTITION BY v, id < 5) FROM x ORDER BY id") == counts
+    on = "x.v IS NOT DISTINCT FROM y.v AND (x.v IS NULL) IS NOT DISTINCT FROM (y.id = 4)"
+    assert rest.sql(f"{rows} SELECT COUNT_IF(y.id > 0) FROM x JOIN x y ON {on} GROUP BY x.id ORDER BY x.id") == counts
+    flattened = f"{rows} SELECT DISTINCT f.value::VARCHAR FROM x, LATERAL FLATTEN(INPUT => x.v) f ORDER BY 1"
+    assert rest.sql(flattened) == [["1"], ["a"], ["b"]]

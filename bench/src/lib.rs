@@ -81,7 +81,7 @@ pub fn avro_decoder(by_id: &BTreeMap<u32, String>) -> Decoder {
     for (id, schema) in by_id {
         schemas.insert(*id, Registered::Avro { schema: schema.clone(), references: Vec::new() });
     }
-    let origin = Origin { topic: "shop.public.orders".into(), partition: 0, epoch: 0, shared_table: false };
+    let origin = Origin { topic: "shop.public.orders".into(), ..Origin::default() };
     Decoder::new(Arc::default(), origin, &[], schemas)
 }
 

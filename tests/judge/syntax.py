@@ -12,7 +12,7 @@ from sqlglot import ParseError, exp
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 # With this, the sink logs each statement that it runs.
-LOG_STATEMENTS = {"SNOWSINK_LOG": "warn,snowsink_snowflake::ddl=debug"}
+LOG_STATEMENTS = {"SNOWSINK_LOG": "warn,snowsink_tables=debug"}
 
 NAME = r'(?:"(?:[^"]|"")+"\.?)+'
 TEXT = r"'(?:[^'\\]|''|\\.)*'"

@@ -9,9 +9,9 @@ use snowsink_engine::lane::ReadPlan;
 use snowsink_engine::settings::{Route, Tuning};
 use snowsink_engine::source::TopicPartition;
 use snowsink_engine::worker::{Flow, Reader, Tools};
-use snowsink_snowflake::ddl::TableSpec;
 use snowsink_snowflake::ndjson::Encoder;
 use snowsink_snowflake::{BinaryFormat, ObjectName};
+use snowsink_tables::TableSpec;
 
 use crate::Outcome;
 use crate::workload::{Template, Workload};
@@ -43,8 +43,16 @@ pub fn run() -> Outcome {
 fn work<'a>(events: impl Iterator<Item = &'a Template>, route: Arc<Route>, budget: Budget, schemas: Schemas) {
     let (encoder, batch_bytes) = (Encoder::new(BinaryFormat::Hex), Tuning::default().batch_bytes);
     let mut tools = Tools { encoder, budget, batch_bytes, reports: Vec::new() };
-    let plan =
-        ReadPlan { from: None, epoch: 0, columns: Vec::new(), committed: vec![-1], stripes: 1, expect: None };
+    let plan = ReadPlan {
+        partitions: 0,
+        order: Default::default(),
+        from: None,
+        epoch: 0,
+        columns: Vec::new(),
+        committed: vec![-1],
+        stripes: 1,
+        expect: None,
+    };
     let mut reader = Reader::new(&TopicPartition::new("orders", 0), route, plan, None, schemas);
     let now = Instant::now();
     for (offset, event) in (0..).zip(events) {

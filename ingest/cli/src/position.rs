@@ -9,9 +9,9 @@ use snowsink_engine::lane::{Fault, Found, GroupMark, Witness};
 use snowsink_engine::source::TopicPartition;
 use snowsink_engine::target::Target;
 use snowsink_engine::token::{Identity, MAX_STRIPES, Token};
-use snowsink_snowflake::ddl::TableSpec;
 use snowsink_snowflake::quote::{identifier, literal};
 use snowsink_snowflake::{ChannelStatus, Remedy};
+use snowsink_tables::TableSpec;
 
 use crate::context::Context;
 
@@ -124,6 +124,8 @@ impl Position {
             channels: Vec::new(),
             siblings,
             witness: Witness::NotAsked,
+            partitions: 0,
+            stored_order: None,
         };
         resume::decide(&found, &tokens, stripes).map_err(|refusal| match refusal {
             Refusal::ForNow(reason) | Refusal::UntilTheUserActs(reason) => reason,

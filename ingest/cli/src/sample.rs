@@ -15,7 +15,7 @@ use snowsink_engine::settings::Route;
 use snowsink_engine::source::kafka::{Fetcher, KafkaSettings};
 use snowsink_engine::source::{Feed, Item, TopicPartition};
 use snowsink_snowflake::ObjectName;
-use snowsink_snowflake::ddl::Ddl;
+use snowsink_tables::Ddl;
 
 use crate::context::Context;
 use crate::source::{Source, Topic};
@@ -124,8 +124,12 @@ impl Reader {
         };
         // One decoder stands for all partitions. As the last of them, it warns of what several can cause.
         let partition = topic.partitions.last().map_or(0, |last| last.at.partition);
-        let origin =
-            Origin { topic: topic.name.clone(), partition, epoch: 0, shared_table: route.spec.shared };
+        let origin = Origin {
+            topic: topic.name.clone(),
+            partition,
+            shared_table: route.spec.shared,
+            ..Origin::default()
+        };
         let decoder = Decoder::new(route.decode.clone(), origin, &known, context.settings.registry.schemas());
         Self { route, decoder, has_rows: false }
     }

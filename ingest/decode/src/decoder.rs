@@ -7,7 +7,9 @@ use crate::json::{self, Spare, Values};
 use crate::limits::MAX_RECORD_BYTES;
 use crate::table::{Message, Table};
 use crate::value::RecordKey;
-use crate::{Batch, Column, DecodeError, DecodeOptions, Format, Origin, Record, Records, Schemas, avro};
+use crate::{
+    Batch, Column, DecodeError, DecodeOptions, Format, OrderState, Origin, Record, Records, Schemas, avro,
+};
 
 /// Decodes one topic partition. Between batches it holds only what it has learned of the schemas.
 pub struct Decoder {
@@ -47,6 +49,18 @@ impl Decoder {
             settings: Settings { schemas, format: options.format, envelopes, ignores_keys },
             table: Table::new(options, origin, known),
         }
+    }
+
+    /// Goes on where an earlier decoder of the partition had this state.
+    pub fn resuming(mut self, state: OrderState) -> Self {
+        self.table.state = state;
+        self
+    }
+
+    /// After the last record that was pushed.
+    #[inline]
+    pub fn state(&self) -> &OrderState {
+        &self.table.state
     }
 
     /// Names the value that follows the next one pushed, so that it is in the cache by then. Only a hint.

@@ -18,7 +18,6 @@ mod prefetch;
 mod ranges;
 mod record;
 mod schemas;
-mod shape;
 #[doc(hidden)]
 pub mod simd;
 mod table;
@@ -32,4 +31,4 @@ pub use options::{
 };
 pub use record::{Batch, Counts, DecodeError, Headers, Origin, Record};
 pub use schemas::{Registered, Schemas};
-pub use shape::{Column, ColumnType, Key, Shape, meta};
+pub use snowsink_model::{Column, ColumnType, Key, OrderState, Shape, meta};

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::mapping::Rules;
+use snowsink_model::DeclaredType;
+
+use crate::mapping::{Rule, Rules};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct DecodeOptions {
@@ -25,11 +27,19 @@ pub struct DecodeOptions {
     pub filters: Vec<Filter>,
     pub unavailable_value_placeholder: Option<String>,
     pub on_type_change: OnTypeChange,
+    /// Whether the offset alone orders a partition's records that have no position in the source's log.
+    pub orders_by_offset: bool,
 }
 
 impl DecodeOptions {
     pub fn validate(&self) -> Result<(), String> {
         Rules::new(Arc::new(self.clone())).map(drop)
+    }
+
+    /// Empty unless the options are valid.
+    pub fn declared_types(&self) -> Vec<DeclaredType> {
+        let rules = self.columns.iter().filter(|(_, rule)| rule.hash.is_none() && rule.encrypt.is_none());
+        rules.filter_map(|(name, rule)| Rule::new(name, rule).ok()?.declared_type(rule)).collect()
     }
 
     /// Whether some source values must not be stored or shown as they came.
@@ -68,7 +78,7 @@ pub enum Records {
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tombstones {
-    /// A delete among flattened records that have no `__deleted`, and otherwise nothing.
+    /// A delete, unless it follows the delete of its key.
     #[default]
     Auto,
     Delete,

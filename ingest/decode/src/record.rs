@@ -33,6 +33,8 @@ pub struct Record<'a> {
 pub struct Origin {
     pub topic: String,
     pub partition: i32,
+    /// How many partitions the topic has, or 0 if that is not known.
+    pub partitions: u32,
     /// How often the topic has been recreated: `__EPOCH`, which is null for 0.
     pub epoch: u32,
     /// Whether other topics may feed the same table, so that `__TOPIC` is written.

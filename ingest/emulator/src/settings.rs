@@ -38,6 +38,8 @@ pub enum Quirk {
     BackfillRefused,
     /// Custom incremental dynamic tables do not exist.
     CustomIncrementalRefused,
+    /// A primary key in the column list of a dynamic table is an error.
+    PrimaryKeyOnDynamicTableRefused,
     /// A custom incremental refresh may read a table only through `CHANGES`.
     BaseTableInRefreshRefused,
     /// A refresh fails once a source has gained a column, until the dynamic table is defined again.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crossbeam_channel::Sender;
 use snowsink_snowflake::ObjectName;
-use snowsink_snowflake::ddl::Health;
+use snowsink_tables::Health;
 
 use crate::lane::{Event, Report};
 use crate::source::TopicPartition;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use snowsink_decode::Counts;
 use snowsink_snowflake::ObjectName;
-use snowsink_snowflake::ddl::Health;
+use snowsink_tables::Health;
 
 use crate::worker::Tally;
 

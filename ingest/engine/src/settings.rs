@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use snowsink_decode::DecodeOptions;
 use snowsink_snowflake::ObjectName;
-use snowsink_snowflake::ddl::TableSpec;
+use snowsink_tables::TableSpec;
 
 use crate::channel_name::short_hash;
 use crate::lane::GroupMark;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use snowsink_decode::OrderState;
+
 /// The most channels that one partition can be spread over.
 pub const MAX_STRIPES: usize = 16;
 
@@ -48,7 +50,8 @@ impl fmt::Display for Identity {
     }
 }
 
-/// `v1;offset=41;topic=…;cluster=…;epoch=0;rejected=0`. Unknown fields are ignored.
+/// `v2;offset=41;topic=…;cluster=…;epoch=0;rejected=0`. Unknown fields are ignored. Version 1 is the same
+/// without `order` and `floor_order`.
 ///
 /// The consumer group's commits carry one as their metadata too.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,6 +73,10 @@ pub struct Token {
     pub target: Option<String>,
     /// Tells one request from every other, on channels whose offset need not rise.
     pub write: Option<u64>,
+    /// The decoder's state after `offset`, and in a group commit before the group's offset.
+    pub order: Option<OrderState>,
+    /// The same after `floor`.
+    pub floor_order: Option<OrderState>,
 }
 
 impl Token {
@@ -84,13 +91,15 @@ impl Token {
             chosen: false,
             target: None,
             write: None,
+            order: None,
+            floor_order: None,
         }
     }
 }
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v1;offset={};topic={}", self.offset, self.identity.topic)?;
+        write!(f, "v2;offset={};topic={}", self.offset, self.identity.topic)?;
         if !self.identity.cluster.is_empty() {
             write!(f, ";cluster={}", self.identity.cluster)?;
         }
@@ -110,6 +119,12 @@ impl fmt::Display for Token {
         if let Some(write) = self.write {
             write!(f, ";write={write}")?;
         }
+        if let Some(order) = self.order {
+            write!(f, ";order={order}")?;
+        }
+        if let Some(order) = self.floor_order {
+            write!(f, ";floor_order={order}")?;
+        }
         Ok(())
     }
 }
@@ -127,7 +142,7 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, TokenError> {
         let error = |problem: &str| TokenError { text: text.into(), problem: problem.into() };
         let mut fields = text.split(';');
-        if fields.next() != Some("v1") {
+        if !matches!(fields.next(), Some("v1" | "v2")) {
             return Err(error("was written by another program, or by a later snowsink"));
         }
         let (mut offset, mut topic) = (None, None);
@@ -149,6 +164,8 @@ impl FromStr for Token {
                 "chosen" => token.chosen = value == "1",
                 "target" => token.target = Some(value.into()),
                 "write" => token.write = value.parse().ok(),
+                "order" => token.order = Some(value.parse().map_err(|_| bad())?),
+                "floor_order" => token.floor_order = Some(value.parse().map_err(|_| bad())?),
                 _ => {}
             }
         }
@@ -165,12 +182,17 @@ mod tests {
     #[test]
     fn the_stored_form_is_pinned() {
         let mut token = Token::new(41, Identity::kafka("Mk;3=", 0xabc), 2);
-        let text = "v1;offset=41;topic=00000000000000000000000000000abc;cluster=Mk_3_;epoch=2;rejected=0";
+        let text = "v2;offset=41;topic=00000000000000000000000000000abc;cluster=Mk_3_;epoch=2;rejected=0";
         assert_eq!(token.to_string(), text);
         assert_eq!(text.parse(), Ok(token.clone()));
 
         (token.identity, token.stripes, token.floor) = (Identity::dump(), 4, Some(7));
-        let text = "v1;offset=41;topic=dump;epoch=2;rejected=0;stripes=4;floor=7";
+        let version_1 = "v1;offset=41;topic=dump;epoch=2;rejected=0;stripes=4;floor=7";
+        assert_eq!(version_1.parse(), Ok(token.clone()));
+
+        (token.order, token.floor_order) =
+            (Some(OrderState::after_rows(Some(9), None, None)), Some(OrderState::default()));
+        let text = "v2;offset=41;topic=dump;epoch=2;rejected=0;stripes=4;floor=7;order=9,,,0,0,0,,,,,0,0,0,0;floor_order=,,,0,0,0,,,,,0,0,0,0";
         assert_eq!(token.to_string(), text);
         assert_eq!(text.parse(), Ok(token));
     }
@@ -182,7 +204,7 @@ mod tests {
 
     #[test]
     fn foreign_and_broken_tokens_are_refused() {
-        for text in ["41", "v2;offset=1;topic=dump", "v1;topic=dump", "v1;offset=x;topic=dump", "v1;offset=1"]
+        for text in ["41", "v3;offset=1;topic=dump", "v1;topic=dump", "v1;offset=x;topic=dump", "v1;offset=1"]
         {
             assert!(text.parse::<Token>().is_err(), "{text}");
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-pub(crate) const MISSING: &str = "002003";
+const MISSING: &str = "002003";
 
 /// What to do about an [`Error`] or an unhealthy channel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

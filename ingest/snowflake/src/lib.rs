@@ -1,9 +1,8 @@
-//! Snowflake's streaming and SQL APIs, the NDJSON encoder, and snowsink's DDL.
+//! Snowflake's streaming and SQL APIs, and the NDJSON encoder.
 
 mod account;
 mod calendar;
 mod credentials;
-pub mod ddl;
 mod error;
 mod http;
 mod key;

@@ -50,12 +50,12 @@ pub fn run(args: Args) -> Result<()> {
     let outcome = backfill.run(context.runtime.handle(), &args.files);
     drawing.abort();
     bar.finish_and_clear();
-    let Progress { rows_done, is_rebuilding, .. } = &*backfill.progress;
+    let Progress { rows_done, is_refreshing, .. } = &*backfill.progress;
     let reports =
-        outcome.map_err(|problem| match rows_done.load(Relaxed) > 0 && !is_rebuilding.load(Relaxed) {
-            true => Error::msg(format!(
-                "{problem}\nSome rows are loaded. The same command goes on after them, and rebuilds"
-            )),
+        outcome.map_err(|problem| match rows_done.load(Relaxed) > 0 && !is_refreshing.load(Relaxed) {
+            true => {
+                Error::msg(format!("{problem}\nSome rows are loaded. The same command goes on after them"))
+            }
             false => Error::msg(problem),
         })?;
 
@@ -85,10 +85,10 @@ async fn draw(bar: ProgressBar, progress: Arc<Progress>) {
     let mut logged = Instant::now();
     loop {
         let (done, rows) = (progress.rows_done.load(Relaxed), progress.rows.load(Relaxed));
-        let message = match (progress.is_loading.load(Relaxed), progress.is_rebuilding.load(Relaxed)) {
+        let message = match (progress.is_loading.load(Relaxed), progress.is_refreshing.load(Relaxed)) {
             (false, _) => "checking the files".into(),
             (_, false) => format!("{} of {} rows", count(done), count(rows)),
-            (_, true) => "rebuilding the current state".into(),
+            (_, true) => "refreshing the current state".into(),
         };
         if bar.is_hidden() && logged.elapsed() >= LOG_EVERY {
             logged = Instant::now();

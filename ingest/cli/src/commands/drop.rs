@@ -3,7 +3,7 @@
 use std::io::{Write, stdin};
 
 use anyhow::ensure;
-use snowsink_snowflake::ddl::Ddl;
+use snowsink_tables::Ddl;
 
 use super::named;
 use crate::config::Overrides;

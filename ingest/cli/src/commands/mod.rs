@@ -2,6 +2,7 @@
 
 mod backfill;
 mod check;
+mod clear_doubt;
 mod common;
 mod completions;
 mod dead_letters;
@@ -42,6 +43,8 @@ pub enum Command {
     Verify(verify::Args),
     /// Make current-state tables anew from their changelogs.
     Rebuild(rebuild::Args),
+    /// Take tables out of doubt, once they are known to equal the source.
+    ClearDoubt(clear_doubt::Args),
     /// Drop tables with all their objects, after asking.
     Drop(drop::Args),
     /// Show where each partition stands, set that, or import it from another sink.
@@ -72,6 +75,7 @@ impl Command {
             Self::Backfill(args) => backfill::run(args),
             Self::Verify(args) => verify::run(args),
             Self::Rebuild(args) => rebuild::run(args),
+            Self::ClearDoubt(args) => clear_doubt::run(args),
             Self::Drop(args) => drop::run(args),
             Self::Offsets(args) => offsets::run(args),
             Self::DeadLetters(args) => dead_letters::run(args),

@@ -1,7 +1,7 @@
 //! Tables that are named on the command line.
 
 use snowsink_engine::settings::{Route, Router};
-use snowsink_snowflake::ddl::Ddl;
+use snowsink_tables::Ddl;
 
 use crate::config::Routing;
 use crate::usage;

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use snowsink_engine::settings::OnBadRecord;
 use snowsink_engine::target::dead_letters;
 use snowsink_snowflake::ObjectName;
-use snowsink_snowflake::ddl::Ddl;
+use snowsink_tables::Ddl;
 
 use crate::context::{Context, TargetArgs};
 use crate::sample::{SampleArgs, TABLES_AT_ONCE, TableSample};

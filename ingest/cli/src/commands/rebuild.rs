@@ -1,7 +1,7 @@
 //! `snowsink rebuild`
 
 use anyhow::{bail, ensure};
-use snowsink_snowflake::ddl::{CurrentMode, Ddl};
+use snowsink_tables::{CurrentMode, Ddl};
 
 use super::named;
 use crate::config::Overrides;
@@ -15,6 +15,9 @@ pub struct Args {
     /// T, SCHEMA.T or DATABASE.SCHEMA.T.
     #[arg(required = true, value_name = "TABLE")]
     tables: Vec<String>,
+    /// Rebuild even if the table has rows that its changelog no longer has. They are lost.
+    #[arg(long)]
+    accept_loss: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -35,7 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             specs.push(spec);
         }
         for spec in specs {
-            ddl.rebuild(&spec).await?;
+            ddl.rebuild(&spec, args.accept_loss).await?;
             tell(&format!("rebuilt {}", spec.table));
         }
         Ok(())

@@ -12,8 +12,8 @@ use snowsink_engine::settings::{Route, Router};
 use snowsink_engine::source::TopicPartition;
 use snowsink_engine::target::Target;
 use snowsink_engine::token::Token;
-use snowsink_snowflake::ddl::{CurrentMode, TableSpec};
 use snowsink_snowflake::{ObjectName, SqlClient};
+use snowsink_tables::{CurrentMode, TableSpec};
 
 use super::common::Common;
 use crate::config::Config;
@@ -43,6 +43,8 @@ struct TableStatus {
     generation: Option<u32>,
     last_refresh: Option<String>,
     last_error: Option<String>,
+    /// Why the current state may differ from the source.
+    in_doubt: Vec<String>,
     /// What a run would change first.
     pending: Vec<String>,
     partitions: Vec<PartitionStatus>,
@@ -134,6 +136,7 @@ async fn look(
             (current.mode, current.health.state, current.generation);
         status.last_refresh = refreshed.map(|time| format!("{time:.0}"));
         status.last_error = current.health.problem.or(current.last_error);
+        status.in_doubt = current.health.doubts;
         status.pending = current.pending.into_iter().map(|step| step.action).collect();
         anyhow::Ok(())
     };
@@ -250,6 +253,7 @@ fn for_people(tables: &[Box<TableStatus>]) -> String {
             .filter_map(|it| Some(format!("partition {}: {}", it.partition, it.problem.as_ref()?)));
         let pending = table.pending.iter().map(|action| format!("a run would {action}"));
         errors
+            .chain(table.in_doubt.iter().map(|cause| format!("in doubt: {cause}")))
             .chain(problems)
             .chain(pending)
             .map(|note| output::printable(&format!("{}: {note}", name(table))))

@@ -23,8 +23,8 @@ use snowsink_engine::settings::{Settings, Tuning};
 use snowsink_engine::source::Topics;
 use snowsink_engine::source::kafka::KafkaSettings;
 use snowsink_engine::target::dead_letters;
-use snowsink_snowflake::ddl::TableSpec;
 use snowsink_snowflake::{ObjectName, quote};
+use snowsink_tables::TableSpec;
 pub use text::decode_text;
 use text::{Text, read_text};
 

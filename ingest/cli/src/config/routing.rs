@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use regex::{Captures, Regex};
 use snowsink_engine::settings::{Route, Router};
 use snowsink_engine::source::Topics;
-use snowsink_snowflake::ddl::{TableSpec, default_table_name};
 use snowsink_snowflake::{ObjectName, quote};
+use snowsink_tables::{TableSpec, default_table_name};
 
 use super::table::TableSettings;
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use snowsink_decode::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
 use snowsink_engine::settings::{OnBadRecord, OnRejectedRow, Route};
 use snowsink_engine::token::MAX_STRIPES;
-use snowsink_snowflake::ddl::{CurrentMode, Deletes, Keyless, Order, TableSpec};
+use snowsink_tables::{CurrentMode, Deletes, Keyless, Order, TableSpec};
 
 use super::file::List;
 
@@ -90,6 +90,7 @@ impl TableSettings {
             include: self.include.unwrap_or_default().0,
             exclude: self.exclude.unwrap_or_default().0,
             filters: self.filters.unwrap_or_default(),
+            orders_by_offset: self.order.unwrap_or(base.order) == Order::Log,
         };
         // With `key = true` on a column the list is not the whole key, so only the records can tell it.
         let has_ruled_key = decode.columns.iter().any(|(_, rule)| rule.key);
@@ -108,6 +109,8 @@ impl TableSettings {
             change_tracking: self.change_tracking.unwrap_or(base.change_tracking),
             cluster_by: self.cluster_by.unwrap_or_default().0,
             key: if has_ruled_key { Vec::new() } else { key },
+            declared: decode.declared_types(),
+            has_several_channels: self.channels_per_partition.is_some_and(|channels| channels > 1),
             before_image,
             ..base
         };

@@ -42,6 +42,8 @@ const PER_TABLE: &[PerTable] = &[
     (Gauge, "held_back", "1 while a partition waits for its channels' rate limit", |t| whole(t.held_back.into())),
     (Gauge, "current_problem", "1 if the last check of the current-state table found a problem",
         |t| whole(t.current.as_ref()?.problem.is_some().into())),
+    (Gauge, "in_doubt", "1 if the current-state table may differ from the source",
+        |t| whole((!t.current.as_ref()?.doubts.is_empty()).into())),
     (Gauge, "current_staleness_seconds", "Age of the dynamic table's data timestamp, as last checked",
         |t| t.current.as_ref()?.data_timestamp_ms.map(staleness_seconds)),
 ];

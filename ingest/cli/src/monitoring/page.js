@@ -17,9 +17,11 @@ function span(seconds) {
 
 function reason(table) {
   const heldBack = table.held_back && "held back by the limit for a channel; raise channels_per_partition";
-  return [table.reason, table.current_problem, heldBack].filter(Boolean).join(". ");
+  const doubts = table.in_doubt.map((cause) => `in doubt: ${cause}`);
+  return [table.reason, table.current_problem, ...doubts, heldBack].filter(Boolean).join(". ");
 }
 
+const currentState = (table) => (table.in_doubt.length ? "in doubt" : (table.current_state?.toLowerCase() ?? ""));
 const severity = (table) => (table.state === "failed" ? 3 : table.reason ? 2 : reason(table) ? 1 : 0);
 const tone = (table) => ["good", "warn", "warn", "bad"][severity(table)];
 const amount = (title, key, format = count) => ({ title, isNumber: true, order: (t) => t[key] ?? -1, text: (t) => format(t[key]) });
@@ -35,7 +37,7 @@ const COLUMNS = [
   amount("Dead letters", "dead_letters"),
   amount("Rescued", "rescued_values"),
   amount("Rejected", "rejected_rows"),
-  { title: "Current state", order: (t) => t.current_state ?? "", text: (t) => t.current_state?.toLowerCase() ?? "" },
+  { title: "Current state", order: (t) => t.current_state ?? "", text: currentState },
   amount("Stale by", "current_staleness_seconds", span),
   { title: "Reason", order: severity, text: reason },
 ];

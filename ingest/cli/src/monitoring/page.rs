@@ -46,6 +46,7 @@ async fn status(State(watch): State<Arc<Watch>>) -> Json<Value> {
             "rejected_rows": table.totals.rejected,
             "current_state": current.state,
             "current_problem": current.problem,
+            "in_doubt": current.doubts,
             "current_staleness_seconds": current.data_timestamp_ms.map(staleness_seconds),
         })
     });

@@ -1,10 +1,9 @@
 //! Which of the source's fields an export's column is, and what kind the stream gives that field.
 
 use super::Destination;
+use crate::Column;
 use crate::mapping::{Rules, Source, root, same_name};
-use crate::table::Columns;
-use crate::types::{Kind, Unit};
-use crate::{Column, ColumnType};
+use crate::types::{Kind, Unit, kind_of, recorded_kind};
 
 /// All that is known of the source's fields.
 pub(super) struct Known<'a> {
@@ -78,8 +77,7 @@ impl<'a> Known<'a> {
         let rules = || self.rules.columns.iter();
         let is_transformed = |column: &Column| {
             rules().any(|rule| {
-                same_name(&rule.name, Columns::field_of(column))
-                    && (rule.mask.is_some() || rule.cast.is_some())
+                same_name(&rule.name, column.field().0) && (rule.mask.is_some() || rule.cast.is_some())
             })
         };
         let is_exact =
@@ -114,40 +112,9 @@ pub(super) fn as_written(kind: Kind) -> Kind {
         Kind::Time(_) => Kind::Time(Unit::Nano),
         Kind::Array(items) => Kind::Array(Box::new(as_written(*items))),
         Kind::Any => Kind::Json,
+        Kind::Bits => Kind::Bytes,
         kind => kind,
     }
-}
-
-/// A comment has our name for the type, or the database's own, such as `_INT4` or `FLOAT4(8,8)`.
-fn recorded_kind(column: &Column) -> Option<Kind> {
-    let recorded = column.source_type.split(", ").next().unwrap_or_default().to_ascii_lowercase();
-    let base = recorded.split('(').next().unwrap_or_default();
-    let by_base = |base: &str| match base {
-        "int2" | "int4" | "int8" | "serial" | "bigserial" => Some(Kind::Integer),
-        _ => Kind::parse(base).ok(),
-    };
-    match base.strip_prefix('_') {
-        Some(items) => Some(Kind::Array(Box::new(by_base(items).unwrap_or(Kind::Text)))),
-        None => Kind::parse(&recorded).ok().or_else(|| by_base(base)),
-    }
-}
-
-fn kind_of(column: &Column) -> Option<Kind> {
-    let recorded = recorded_kind(column).filter(|kind| kind.column_type() == Some(column.ty));
-    recorded.or(Some(match column.ty {
-        ColumnType::Number { scale: 0 } => Kind::Integer,
-        ColumnType::Number { scale } => Kind::Decimal { scale: scale.into(), precision: None, digits: true },
-        ColumnType::Float => Kind::Float64,
-        ColumnType::Boolean => Kind::Boolean,
-        ColumnType::Varchar => Kind::Text,
-        ColumnType::Binary => Kind::Bytes,
-        ColumnType::Date => Kind::Date,
-        ColumnType::Time => Kind::Time(Unit::Nano),
-        ColumnType::TimestampNtz => Kind::Timestamp(Unit::Micro),
-        ColumnType::TimestampTz => Kind::ZonedTimestamp(Unit::Micro),
-        ColumnType::Variant => Kind::Json,
-        ColumnType::Other => return None,
-    }))
 }
 
 /// The end of a message about a value in such a column.

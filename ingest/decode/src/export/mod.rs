@@ -16,7 +16,7 @@ pub use self::arrow::ArrowExport;
 use self::cell::{Arena, Cell};
 pub use self::csv::{CsvExport, CsvFormat};
 use crate::mapping::{Rules, same_name};
-use crate::table::{Columns, Fact, Facts, Message, Table};
+use crate::table::{Fact, Facts, Message, Table};
 use crate::value::{Field, Layout, RecordKey, Value, recycle};
 use crate::{Batch, Column, DecodeError, DecodeOptions, Key, Origin, Record, meta};
 
@@ -33,11 +33,6 @@ pub struct Destination {
     pub key: Key,
     /// When the load began: the rows' `__POPSINK_TS_MS`.
     pub began_ms: Option<i64>,
-}
-
-/// The name of the field that a column is for: `COL` for the `COL__2` of a changed type.
-pub fn family_of(column: &Column) -> &str {
-    Columns::field_of(column)
 }
 
 /// What the user says where a file cannot tell.

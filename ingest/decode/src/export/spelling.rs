@@ -48,7 +48,7 @@ impl Spelling {
             Kind::Integer | Kind::Unsigned | Kind::Decimal { .. } | Kind::VariableDecimal => {
                 return self.exact(kind, text, arena);
             }
-            Kind::Bytes => bytes(text, self.base64).map(|bytes| arena.bytes(&bytes)),
+            Kind::Bytes | Kind::Bits => bytes(text, self.base64).map(|bytes| arena.bytes(&bytes)),
             Kind::Date | Kind::Time(_) | Kind::Timestamp(_) | Kind::ZonedTimestamp(_) => {
                 return times::read(self, kind, text, arena);
             }
@@ -97,7 +97,7 @@ pub(super) fn is_no(kind: &Kind) -> String {
         Kind::Integer | Kind::Unsigned => "integer",
         Kind::Float32 | Kind::Float64 | Kind::Decimal { .. } | Kind::VariableDecimal => "number",
         Kind::Boolean => "boolean",
-        Kind::Bytes => "hex or base64",
+        Kind::Bytes | Kind::Bits => "hex or base64",
         Kind::Date => "date",
         Kind::Time(_) => "time",
         Kind::Timestamp(_) | Kind::ZonedTimestamp(_) => "timestamp",

@@ -8,6 +8,7 @@ mod transform;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use regex::{Regex, RegexBuilder};
+use snowsink_model::{DeclaredType, Reading};
 
 pub(crate) use cast::Cast;
 pub(crate) use filter::{Condition, Test};
@@ -16,7 +17,7 @@ pub(crate) use transform::{Buffers, Input, Piece, Reach, Transform};
 
 use crate::types::Kind;
 use crate::types::placeholder::Placeholder;
-use crate::{ColumnRule, ConcatPart, DecodeOptions};
+use crate::{Column, ColumnRule, ConcatPart, DecodeOptions};
 
 pub(crate) struct Rules {
     pub options: Arc<DecodeOptions>,
@@ -157,7 +158,7 @@ impl Rules {
 }
 
 impl Rule {
-    fn new(name: &str, rule: &ColumnRule) -> Result<Self, String> {
+    pub fn new(name: &str, rule: &ColumnRule) -> Result<Self, String> {
         let mut sources = [
             rule.from.clone().map(Source::Field),
             rule.path.clone().map(|path| Source::Parts(vec![ConcatPart::Path(path)])),
@@ -191,6 +192,32 @@ impl Rule {
             true => Err("a name is empty".into()),
             false => Ok(rule),
         }
+    }
+
+    /// What the rule says of its column's type, which holds for older values too. `typed` is its source.
+    pub fn declared_type(&self, typed: &ColumnRule) -> Option<DeclaredType> {
+        let kind = self.cast.as_ref().map(|cast| &cast.to).or(self.declared.as_ref())?;
+        let reading = match kind {
+            _ if typed.format.is_some() || (self.cast.is_some() && self.declared.is_some()) => {
+                Reading::Unknown
+            }
+            Kind::VariableDecimal | Kind::Array(_) => Reading::Unknown,
+            Kind::Unsigned => Reading::Unsigned,
+            _ if self.cast.is_some() => Reading::Cast,
+            _ => Reading::Encoded,
+        };
+        let fraction_digits = match kind {
+            Kind::Time(unit) | Kind::Timestamp(unit) | Kind::ZonedTimestamp(unit) => 3 * *unit as u8,
+            _ => 0,
+        };
+        let is_decimal = matches!(kind, Kind::Decimal { .. } | Kind::VariableDecimal);
+        Some(DeclaredType {
+            field: Column::name_for(&self.name),
+            ty: kind.column_type()?,
+            reading,
+            is_decimal,
+            fraction_digits,
+        })
     }
 
     /// The source fields that the rule reads.

@@ -60,7 +60,7 @@ impl Reach {
         let leaf = match *leaf {
             _ if steps.is_empty() => root.clone(),
             Kind::Decimal { scale, precision, .. } => Kind::Decimal { scale, precision, digits: true },
-            Kind::Bytes => Kind::Text,
+            Kind::Bytes | Kind::Bits => Kind::Text,
             Kind::Json | Kind::Array(_) | Kind::Map(..) | Kind::Struct(_) => Kind::Any,
             _ => leaf.clone(),
         };

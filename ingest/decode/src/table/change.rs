@@ -23,6 +23,8 @@ pub(crate) struct Change<'a> {
     /// Whether the source is known to send whole before-images.
     pub trusts_before: bool,
     pub is_envelope: bool,
+    /// Whether the source can put a new column only last.
+    pub appends_columns: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -110,13 +112,6 @@ impl<'a> Change<'a> {
                 if self.needs_before(after, plan) {
                     return Err(self.lacks_before(plan, "an update"));
                 }
-                if is_keyless {
-                    rows.columns.warn(
-                        "a keyless update came without its before-image, so the old row stays in the current-state \
-                         table; set `key` and rebuild"
-                            .into(),
-                    );
-                }
                 match self.passes(after, plan, rows) {
                     true => (None, Some(row(Op::Update, after, false))),
                     false => ((!is_keyless).then(|| row(Op::Delete, after, true)), None),
@@ -166,7 +161,7 @@ impl<'a> Change<'a> {
     }
 
     /// Whether a delete's before-image has more than the Kafka key and invented values.
-    fn is_whole(&self, before: &[Value<'_>], plan: &Plan) -> bool {
+    pub fn is_whole(&self, before: &[Value<'_>], plan: &Plan) -> bool {
         let fields = self.context.layout.fields();
         self.trusts_before
             || self.kafka_key == KafkaKey::Null

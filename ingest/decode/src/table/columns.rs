@@ -2,7 +2,8 @@
 
 use super::builder::Builder;
 use crate::limits::{MAX_COLUMNS, MAX_NAME_CHARS};
-use crate::{Column, ColumnType, DecodeError, OnTypeChange, meta};
+use crate::types::{Kind, kind_of};
+use crate::{Column, ColumnType, DecodeError, OnTypeChange};
 
 pub(crate) struct Columns {
     /// The changelog's columns when the decoder was made.
@@ -28,12 +29,6 @@ pub(crate) struct Want<'a> {
     pub is_inferred: bool,
 }
 
-/// A field's name in Snowflake.
-pub(crate) fn column_name(field: &str) -> String {
-    let name = field.to_uppercase();
-    if meta::is_reserved(&name) { format!("SRC{name}") } else { name }
-}
-
 pub(crate) fn check_name(field: &str, name: &str) -> Result<(), String> {
     if !name.is_empty() && name.chars().count() <= MAX_NAME_CHARS && !name.contains('\0') {
         return Ok(());
@@ -43,17 +38,6 @@ pub(crate) fn check_name(field: &str, name: &str) -> Result<(), String> {
         "field `{shown}` cannot be a column: a name has 1 to {MAX_NAME_CHARS} characters and no NUL; \
          rename or exclude it"
     ))
-}
-
-/// The name of the field that a column is for, and the column's place among that field's.
-fn family(column: &Column) -> (&str, u32) {
-    let suffixed = column.name.rsplit_once("__").and_then(|(name, place)| Some((name, place.parse().ok()?)));
-    match suffixed {
-        Some(found) if !column.source_name.is_empty() && column_name(&column.source_name) != column.name => {
-            found
-        }
-        _ => (&column.name, 1),
-    }
 }
 
 impl Want<'_> {
@@ -85,14 +69,10 @@ impl Columns {
     /// The columns of the field with this name, oldest first.
     pub fn of(&self, name: &str) -> Vec<&Column> {
         let mut found: Vec<_> =
-            self.all().filter(|column| column.name.starts_with(name) && family(column).0 == name).collect();
-        found.sort_by_key(|column| family(column).1);
+            self.all().filter(|column| column.name.starts_with(name) && column.field().0 == name).collect();
+        found.sort_by_key(|column| column.field().1);
         found.dedup_by_key(|column| &column.name);
         found
-    }
-
-    pub fn field_of(column: &Column) -> &str {
-        family(column).0
     }
 
     /// The name that the field's first column has, or will have.
@@ -103,6 +83,12 @@ impl Columns {
     fn free_name(&self, name: &str) -> String {
         let mut names = std::iter::once(name.to_owned()).chain((2..).map(|place| format!("{name}__{place}")));
         names.find(|name| self.all().all(|column| column.name != *name)).unwrap_or_default()
+    }
+
+    /// The kind that a schema gave this field, for a record that has none.
+    pub fn known_kind(&self, name: &str) -> Option<Kind> {
+        let column = self.of(name).pop()?;
+        (!column.source_type.starts_with("inferred")).then(|| kind_of(column))?
     }
 
     /// Finds or proposes a column, and gives its place in `builders`.
@@ -148,7 +134,7 @@ impl Columns {
             let advice = if want.is_inferred { "; declare its type to keep it in one column" } else { "" };
             self.warn(format!("{change}, so such values go to {name}{advice}"));
         }
-        // `family` reads the source name to tell `COL__2` from a field of that name.
+        // `Column::field` reads the source name to tell `COL__2` from a field of that name.
         Ok(Column {
             name,
             ty: want.ty,

@@ -21,10 +21,15 @@ pub(crate) enum Fact {
     Scn,
     CommitLsn,
     Member,
+    Sequence,
+    Snapshot,
+    ChangeLsn,
+    EventSerial,
+    CommitScn,
 }
 
 /// Each fact's name in `source`, and its two names as a field or header of a flattened record.
-const SOURCE: [(Fact, &str, [&str; 2]); 8] = [
+const SOURCE: [(Fact, &str, [&str; 2]); 13] = [
     (Fact::SourceMs, "ts_ms", ["__source_ts_ms"; 2]),
     (Fact::Lsn, "lsn", ["__lsn", "__source_lsn"]),
     (Fact::File, "file", ["__file", "__source_file"]),
@@ -33,6 +38,11 @@ const SOURCE: [(Fact, &str, [&str; 2]); 8] = [
     (Fact::Scn, "scn", ["__scn", "__source_scn"]),
     (Fact::CommitLsn, "commit_lsn", ["__commit_lsn", "__source_commit_lsn"]),
     (Fact::Member, "member", ["__member", "__source_member"]),
+    (Fact::Sequence, "sequence", ["__sequence", "__source_sequence"]),
+    (Fact::Snapshot, "snapshot", ["__snapshot", "__source_snapshot"]),
+    (Fact::ChangeLsn, "change_lsn", ["__change_lsn", "__source_change_lsn"]),
+    (Fact::EventSerial, "event_serial_no", ["__event_serial_no", "__source_event_serial_no"]),
+    (Fact::CommitScn, "commit_scn", ["__commit_scn", "__source_commit_scn"]),
 ];
 const TOP: [(Fact, &str, [&str; 2]); 3] = [
     (Fact::Op, "op", ["__op"; 2]),
@@ -41,6 +51,11 @@ const TOP: [(Fact, &str, [&str; 2]); 3] = [
 ];
 
 impl Fact {
+    /// Whether a metadata column has it, so that a flattened record's field makes no column of its own.
+    pub fn has_column(self) -> bool {
+        self as u8 <= Self::Member as u8
+    }
+
     pub fn of_envelope_field(name: &str) -> Option<Self> {
         TOP[..2].iter().find(|(_, known, _)| *known == name).map(|(fact, ..)| *fact)
     }
@@ -114,17 +129,48 @@ impl<'a> Facts<'a> {
             let row = self[Fact::Row].as_i64().unwrap_or(0);
             return Some(i128::from(file) * POWERS[24] + i128::from(pos) * POWERS[9] + i128::from(row));
         }
-        match (self[Fact::CommitLsn], self[Fact::Scn]) {
-            (Value::Text(lsn), _) if lsn.contains(':') => {
-                lsn.chars().filter(|digit| *digit != ':').try_fold(0i128, |total, digit| {
-                    total.checked_mul(16)?.checked_add(digit.to_digit(16)?.into())
-                })
-            }
-            (Value::Text(digits) | Value::Number(digits), _)
-            | (_, Value::Text(digits) | Value::Number(digits)) => digits.parse().ok(),
-            (Value::Int(int), _) | (_, Value::Int(int)) => Some(int.into()),
-            _ => None,
+        number(self[Fact::CommitLsn]).or_else(|| number(self[Fact::Scn]))
+    }
+
+    /// `__SOURCE_SEQ`: orders the changes that share a commit's `__SOURCE_POS`.
+    #[inline]
+    pub fn place_in_commit(&self) -> Option<i128> {
+        let serial = self[Fact::EventSerial].as_i64().unwrap_or(0).clamp(0, 999);
+        let place = number(self[Fact::ChangeLsn])?.checked_mul(1000)?.checked_add(serial.into())?;
+        (0..POWERS[38]).contains(&place).then_some(place)
+    }
+
+    /// The whole position. PostgreSQL's `lsn` and Oracle's `scn` alone run backwards when transactions overlap.
+    #[inline]
+    pub fn commit_order(&self, position: i128, place_in_commit: Option<i128>) -> [i128; 2] {
+        match (self[Fact::Sequence], place_in_commit) {
+            (Value::Text(sequence) | Value::Escaped(sequence), _) => [last_commit(sequence).into(), position],
+            (_, Some(place)) => [position, place],
+            _ => [number(self[Fact::CommitScn]).unwrap_or(0), position],
         }
+    }
+}
+
+/// The first item of PostgreSQL's `["26634912","26634976"]`, or 0 for a null.
+#[inline]
+fn last_commit(sequence: &str) -> u64 {
+    let first = sequence.bytes().take_while(|byte| *byte != b',');
+    first
+        .filter(u8::is_ascii_digit)
+        .fold(0, |lsn: u64, digit| lsn.wrapping_mul(10).wrapping_add((digit - b'0').into()))
+}
+
+/// Decimal digits, or hex digits in groups as in SQL Server's `0000003a:00000100:0002`.
+#[inline]
+fn number(value: Value<'_>) -> Option<i128> {
+    match value {
+        Value::Text(lsn) if lsn.contains(':') => lsn
+            .chars()
+            .filter(|digit| *digit != ':')
+            .try_fold(0i128, |total, digit| total.checked_mul(16)?.checked_add(digit.to_digit(16)?.into())),
+        Value::Text(digits) | Value::Number(digits) => digits.parse().ok(),
+        Value::Int(int) => Some(int.into()),
+        _ => None,
     }
 }
 

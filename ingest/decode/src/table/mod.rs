@@ -9,9 +9,13 @@ mod columns;
 mod excerpt;
 mod facts;
 pub(crate) mod hash;
+mod order;
+mod partitioning;
 mod plan;
 mod rows;
+mod schemas;
 mod shortcut;
+mod unsent;
 mod warnings;
 
 use std::collections::HashSet;
@@ -20,20 +24,19 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use facts::{Fact, Facts};
 
 use self::change::{Change, KafkaKey};
-pub(crate) use self::columns::Columns;
+use self::columns::Columns;
 use self::plan::{Compiler, Identity, Plan};
-use self::rows::{Context, Op, Rows, Stamp};
+use self::rows::{Annotation, Context, Op, Rows, Stamp};
+use self::schemas::Sightings;
 use crate::json::scan;
 use crate::limits::{MAX_BATCH_BYTES, MAX_CACHED_SCHEMAS};
 use crate::mapping::Rules;
 use crate::types::is_control_schema;
 use crate::types::placeholder::Placeholder;
 use crate::value::{Layout, RecordKey, Row, Value};
-use crate::{Batch, Column, DecodeError, DecodeOptions, Key, Origin, Record, Records, Shape, Tombstones};
-
-/// Ends the source type of a key column whose rows are deleted by tombstones. The column's comment
-/// keeps it, so a decoder whose first record is a tombstone still knows what that means.
-const TOMBSTONE_MARK: &str = ", deleted by tombstone";
+use crate::{
+    Batch, Column, DecodeError, DecodeOptions, Key, OrderState, Origin, Record, Records, Shape, Tombstones,
+};
 
 /// A record's value, read.
 #[derive(Clone, Copy)]
@@ -55,7 +58,7 @@ pub(crate) enum Message<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Form {
     Envelope,
-    Flattened { tombstones_delete: bool },
+    Flattened,
     Plain,
 }
 
@@ -68,10 +71,8 @@ pub(crate) struct Table {
     /// The columns of the latest record's schema, if it had one. A dropped column leaves the shape.
     in_schema: Option<HashSet<usize>>,
     shape: Arc<Shape>,
-    tombstones_delete: bool,
-    has_sent_before_images: bool,
-    /// The highest source time and position so far, which a tombstone takes for its own.
-    latest: Option<(i64, Option<i128>)>,
+    sightings: Sightings,
+    pub state: OrderState,
 }
 
 /// A change, before its plan is found.
@@ -86,16 +87,16 @@ struct Input<'a> {
 
 impl Table {
     pub fn new(options: Arc<DecodeOptions>, origin: Origin, known: &[Column]) -> Self {
+        let mut rows = Rows::new(Columns::new(known, options.on_type_change), origin);
+        partitioning::note_origin(&rows.origin, &mut rows.traits);
         Self {
             plans: Vec::new(),
-            rows: Rows::new(Columns::new(known, options.on_type_change), origin),
+            rows,
             key: Arc::default(),
             in_schema: None,
             shape: Arc::default(),
-            tombstones_delete: options.records == Records::Flattened && known.is_empty()
-                || known.iter().any(|column| column.source_type.ends_with(TOMBSTONE_MARK)),
-            has_sent_before_images: false,
-            latest: None,
+            sightings: Sightings::default(),
+            state: OrderState::default(),
             rules: Rules::shared(options),
         }
     }
@@ -145,8 +146,16 @@ impl Table {
             !builders[*at].is_empty() || self.in_schema.as_ref().is_none_or(|places| places.contains(at))
         };
         let columns = (0..bound.len()).filter(is_needed).map(|at| &bound[at]);
-        if self.rows() > 0 && (self.shape.key != *self.key || !columns.clone().eq(&self.shape.columns)) {
-            self.shape = Arc::new(Shape { columns: columns.cloned().collect(), key: (*self.key).clone() });
+        let (schemas, traits) = (self.sightings.all(), &self.rows.traits);
+        let is_same = |shape: &Shape| {
+            shape.key == *self.key
+                && columns.clone().eq(&shape.columns)
+                && shape.schemas.len() == schemas.len()
+                && shape.traits == *traits
+        };
+        if self.rows() > 0 && !is_same(&self.shape) {
+            let (columns, key) = (columns.cloned().collect(), (*self.key).clone());
+            self.shape = Arc::new(Shape { columns, key, schemas: schemas.to_vec(), traits: traits.clone() });
         }
         let (rows, counts) = self.rows.finish();
         Batch { rows, shape: self.shape.clone(), counts, warnings: self.rows.columns.take_warnings() }
@@ -174,8 +183,7 @@ impl Table {
                     before = Some(&nothing);
                 }
                 self.change(record, key, &Input { op, form: Form::Envelope, layout, before, after, facts })?;
-                self.has_sent_before_images |= op == Op::Update && before.is_some();
-                self.tombstones_delete = false;
+                self.state.has_sent_before_images |= op == Op::Update && before.is_some();
                 Ok(())
             }
         }
@@ -229,18 +237,20 @@ impl Table {
                 None => return Ok(()),
             },
         };
-        let form = Form::Flattened { tombstones_delete: facts[Fact::Deleted].is_null() };
         let (before, after) = if op == Op::Delete { (Some(values), None) } else { (None, Some(values)) };
-        self.change(record, key, &Input { op, form, layout, before, after, facts: &facts })?;
-        // A tombstone that follows a delete only repeats it.
-        self.tombstones_delete = facts[Fact::Deleted].is_null() && op != Op::Delete;
-        Ok(())
+        self.change(record, key, &Input { op, form: Form::Flattened, layout, before, after, facts: &facts })
     }
 
     fn tombstone(&mut self, record: &Record<'_>, key: RecordKey<'_>) -> Result<(), DecodeError> {
         static NO_FIELDS: LazyLock<Layout> = LazyLock::new(Layout::without_schema);
-        let deletes = match self.options()?.tombstones {
-            Tombstones::Auto => self.tombstones_delete,
+        let options = self.options()?;
+        let deletes = match options.tombstones {
+            // Compaction removes a delete long before its tombstone. A table with no column has no row to lose.
+            Tombstones::Auto => {
+                options.records != Records::Plain
+                    && self.state.deleted_key != record.key.map(order::digest)
+                    && self.rows.columns.all().next().is_some()
+            }
             setting => setting == Tombstones::Delete,
         };
         if !deletes || matches!(key, RecordKey::Null) {
@@ -248,7 +258,7 @@ impl Table {
         }
         let mut facts = Facts::default();
         facts.complete_from(record.headers);
-        let (op, form) = (Op::Delete, Form::Flattened { tombstones_delete: true });
+        let (op, form) = (Op::Delete, Form::Flattened);
         self.change(
             record,
             key,
@@ -266,11 +276,9 @@ impl Table {
         let &Input { op, form, layout, before, after, facts } = input;
         let processed_ms = facts[Fact::ProcessedMs].as_i64().or(record.timestamp_ms);
         let is_tombstone = layout.fields().is_empty() && op == Op::Delete;
-        let (source_ms, position) = match (facts[Fact::SourceMs].as_i64(), self.latest) {
-            (Some(ms), _) => (ms, facts.position()),
-            (None, Some(latest)) if is_tombstone => latest,
-            (None, _) => (processed_ms.unwrap_or(0), facts.position()),
-        };
+        let clock_ms = self.state.clock_ms.filter(|_| is_tombstone);
+        let source_ms = facts[Fact::SourceMs].as_i64().or(clock_ms).or(processed_ms).unwrap_or(0);
+        let (position, place_in_commit) = (facts.position(), facts.place_in_commit());
         let mut unescaped = Vec::new();
         let member = match facts[Fact::Member] {
             Value::Text(member) => Some(member),
@@ -278,9 +286,24 @@ impl Table {
             _ => None,
         };
         let stamp = Stamp { offset: record.offset, source_ms, processed_ms, position, member };
+        let first_row = self.rows.tally.rows;
+        let mut written = order::Written {
+            record,
+            op,
+            facts,
+            stamp: &stamp,
+            place_in_commit,
+            is_tombstone,
+            orders_by_offset: rules.options.orders_by_offset,
+            keyless_run: None,
+            updates_key: false,
+        };
         if op == Op::Truncate {
             self.rows.write_meta(op, &stamp);
             self.rows.tally.counts.truncates += 1;
+            self.rows.traits.truncates = true;
+            let hint = written.hint(&mut self.state, &mut self.rows.traits);
+            self.rows.annotate(first_row, &Annotation { schema_id: None, hint, place_in_commit, run: None });
             return Ok(());
         }
 
@@ -294,9 +317,10 @@ impl Table {
             Some(0) => {}
             Some(at) => self.plans[..=at].rotate_right(1),
             None => {
-                let origin = &self.rows.origin.clone();
-                let plan = Compiler { rules, origin, layout, key, form }
-                    .compile(identity, &mut self.rows.columns)?;
+                let plan = Compiler { rules, layout, key, form }.compile(identity, &mut self.rows.columns)?;
+                if form != Form::Plain || rules.has_key() {
+                    partitioning::note_plan(&plan, record.key, &self.rows.origin, &mut self.rows.traits);
+                }
                 let is_outdated = |old: (u64, u64)| old.0 == identity.layout.0 && old != identity.layout;
                 self.plans.retain(|plan| !is_outdated(plan.identity.layout));
                 self.plans.truncate(MAX_CACHED_SCHEMAS - 1);
@@ -308,7 +332,7 @@ impl Table {
         let hashes_member = rules.options.member_in_key;
         // MySQL, SQL Server and Db2 cannot be captured without whole before-images.
         let always_whole = !facts[Fact::File].is_null() || !facts[Fact::CommitLsn].is_null();
-        Change {
+        let change = Change {
             op,
             before,
             after,
@@ -322,19 +346,37 @@ impl Table {
             },
             keeps_before: rules.options.before_image && !is_tombstone,
             kafka_key,
-            trusts_before: !is_tombstone && (always_whole || self.has_sent_before_images),
+            trusts_before: !is_tombstone && (always_whole || self.state.has_sent_before_images),
             is_envelope: form == Form::Envelope,
-        }
-        .write(plan, &mut self.rows)?;
+            appends_columns: !facts[Fact::Lsn].is_null(),
+        };
+        change.write(plan, &mut self.rows)?;
         if !Arc::ptr_eq(&self.key, &plan.key) {
             self.key = plan.key.clone();
             let places =
                 plan.slots.iter().flat_map(|slot| slot.builders).flatten().map(|place| place as usize);
             self.in_schema = (layout.has_schema && form != Form::Plain).then(|| places.collect());
         }
-        if form != Form::Envelope {
-            self.latest = self.latest.max(Some((source_ms, position)));
+        let is_keyless = *plan.key == Key::Hash;
+        if !self.rows.unsent.is_empty() || (is_keyless && form != Form::Plain) {
+            unsent::note(&change, facts, plan, &mut self.rows);
         }
+        // An export has no place in the stream, and events without a key have no order that matters.
+        if self.rows.origin.partition < 0 || (is_keyless && form == Form::Plain) {
+            return Ok(());
+        }
+        let Rows { origin, traits, tally, .. } = &mut self.rows;
+        partitioning::note_key(record.key, origin.partition, origin.partitions, traits);
+        written.keyless_run = is_keyless.then(|| order::connector_run(record));
+        written.updates_key = !is_keyless
+            && (tally.rows == first_row + 2
+                || written.may_swap_keys(&self.state)
+                    && change.is_whole(before.unwrap_or_default(), plan)
+                    && order::has_new_key(record));
+        let hint = written.hint(&mut self.state, traits);
+        let schema_id = Some(self.sightings.note(&change, plan, hint, &mut self.state, traits));
+        let run = written.keyless_run.filter(|run| *run != 0);
+        self.rows.annotate(first_row, &Annotation { schema_id, hint, place_in_commit, run });
         Ok(())
     }
 }

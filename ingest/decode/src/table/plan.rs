@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::columns::{Columns, Want, check_name, column_name};
+use super::columns::{Columns, Want, check_name};
+use super::schemas::PlanSchema;
 use super::shortcut::Shortcut;
-use super::{Form, TOMBSTONE_MARK, hash, warnings};
+use super::{Form, hash, warnings};
 use crate::mapping::{Input, Piece, Reach, Rule, Rules, Source, Test, Transform, root, same_name};
 use crate::types::{Datum, Kind};
 use crate::value::{Field, Layout, RecordKey};
-use crate::{ColumnType, ConcatPart, DecodeError, Key, Origin, meta};
+use crate::{Column, ColumnType, ConcatPart, DecodeError, Key, meta};
 
 pub(crate) struct Plan {
     pub identity: Identity,
@@ -22,6 +23,7 @@ pub(crate) struct Plan {
     pub loose_key_fields: Vec<usize>,
     /// The fields that are not in the Kafka key.
     pub other_fields: Vec<usize>,
+    pub(super) schema: PlanSchema,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +49,8 @@ pub(crate) struct Slot {
     pub is_key: bool,
     pub is_required: bool,
     is_encrypted: bool,
+    /// Whether its column keeps decimals as text, whose lengths the current state must know.
+    pub holds_digits: bool,
     /// The name in Snowflake, before any `__2`.
     pub name: String,
     /// The name as the source or the rule spells it.
@@ -93,6 +97,7 @@ impl Slot {
             is_key: self.is_key,
             is_inferred: self.ty.is_none(),
         })?;
+        self.holds_digits |= columns.bound[place].holds_digits();
         match self.ty {
             Some(_) => self.builders.fill(Some(place as u32)),
             None => self.builders[class as usize] = Some(place as u32),
@@ -105,7 +110,7 @@ impl Slot {
             Some(declared) => field.kind.declared_as(declared),
             None => (field.kind.clone(), field.kind.column_type()),
         };
-        let name = column_name(spelling);
+        let name = Column::name_for(spelling);
         Self {
             fields: Vec::new(),
             key_field: None,
@@ -118,6 +123,7 @@ impl Slot {
             is_key: rule.is_some_and(|rule| rule.key),
             is_required: rule.is_some_and(|rule| rule.required),
             is_encrypted: rule.is_some_and(Rule::is_encrypted),
+            holds_digits: false,
             name,
             spelling: spelling.into(),
             source_name: field.name.clone(),
@@ -137,7 +143,11 @@ impl Slot {
         self
     }
 
-    fn reads(&self) -> Vec<usize> {
+    pub fn joins_fields(&self) -> bool {
+        self.transform.as_ref().is_some_and(|transform| transform.fields().len() > 1)
+    }
+
+    pub fn reads(&self) -> Vec<usize> {
         self.fields
             .iter()
             .copied()
@@ -148,7 +158,6 @@ impl Slot {
 
 pub(crate) struct Compiler<'a> {
     pub rules: &'a Rules,
-    pub origin: &'a Origin,
     pub layout: &'a Layout,
     pub key: RecordKey<'a>,
     pub form: Form,
@@ -157,16 +166,13 @@ pub(crate) struct Compiler<'a> {
 impl Compiler<'_> {
     #[cold]
     pub fn compile(&self, identity: Identity, columns: &mut Columns) -> Result<Plan, DecodeError> {
-        let mut slots = self.slots().map_err(|why| self.fault(why))?;
+        let mut slots = self.slots(columns).map_err(|why| self.fault(why))?;
         let key_slots = self.key_slots(&slots)?;
         let mut key_names = Vec::new();
         for at in key_slots {
             let slot = &mut slots[at];
             slot.is_key = true;
             key_names.push(columns.first_name(&slot.name));
-            if self.form == (Form::Flattened { tombstones_delete: true }) {
-                slot.source_type.push_str(TOMBSTONE_MARK);
-            }
         }
         // What only the Kafka key has is wanted only as part of the key.
         slots.retain(|slot| slot.is_key || slot.key_field.is_none() || !slot.fields.is_empty());
@@ -175,10 +181,11 @@ impl Compiler<'_> {
         }
         let key = if key_names.is_empty() { Key::Hash } else { Key::Columns(key_names) };
 
-        warnings::of_layout(self, &slots, &key, columns);
+        warnings::of_layout(self, columns);
         for slot in slots.iter_mut().filter(|slot| slot.ty.is_some()) {
             slot.bind(Class::Text, columns)?;
         }
+        let schema = PlanSchema::new(self, &slots, &key);
         slots.sort_by(|left, right| left.name.cmp(&right.name));
 
         let is_loose = |at: &usize| self.in_kafka_key(&self.layout.fields()[*at].name).is_none();
@@ -197,6 +204,7 @@ impl Compiler<'_> {
                 .filter(is_loose)
                 .collect(),
             other_fields: self.data_fields().map(|(at, _)| at).filter(is_loose).collect(),
+            schema,
             slots,
         })
     }
@@ -207,12 +215,12 @@ impl Compiler<'_> {
     }
 
     pub fn data_fields(&self) -> impl Iterator<Item = (usize, &Field)> {
-        let facts = if matches!(self.form, Form::Flattened { .. }) { self.layout.facts() } else { &[] };
+        let facts = if self.form == Form::Flattened { self.layout.facts() } else { &[] };
         self.layout
             .fields()
             .iter()
             .enumerate()
-            .filter(move |(at, _)| facts.iter().all(|(fact, _)| fact != at))
+            .filter(move |(at, _)| facts.iter().all(|(place, fact)| place != at || !fact.has_column()))
     }
 
     fn key_fields(&self) -> &[Field] {
@@ -224,7 +232,7 @@ impl Compiler<'_> {
     }
 
     /// In the order of the fields, and then of the rules that add columns.
-    fn slots(&self) -> Result<Vec<Slot>, String> {
+    fn slots(&self, columns: &Columns) -> Result<Vec<Slot>, String> {
         let key_only =
             self.key_fields().iter().filter(|field| find(self.layout.fields(), &field.name).is_none());
         let fields = self
@@ -237,9 +245,18 @@ impl Compiler<'_> {
             // A key with a schema says more than a value without one.
             let field =
                 key_field.filter(|_| field.kind == Kind::Inferred).map_or(field, |at| &self.key_fields()[at]);
+            // A tombstone has only its key, which may lack the schema that the values have.
+            let known_kind = (self.layout.fields().is_empty() && field.kind == Kind::Inferred)
+                .then(|| columns.known_kind(&Column::name_for(&field.name)))
+                .flatten()
+                .filter(|_| {
+                    self.rules.columns.iter().flat_map(Rule::fields).all(|name| !same_name(name, &field.name))
+                });
+            let typed = known_kind.map(|kind| Field::new(&field.name, kind));
+            let field = typed.as_ref().unwrap_or(field);
             for mut slot in self.slots_of(field) {
                 (slot.fields, slot.key_field) = (at.into_iter().collect(), key_field);
-                let is_added = matches!(self.form, Form::Flattened { .. }) && field.name.starts_with("__");
+                let is_added = self.form == Form::Flattened && field.name.starts_with("__");
                 slot.hash_label.take_if(|_| is_added);
                 slots.push(slot);
             }

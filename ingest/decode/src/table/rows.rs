@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::Schema;
+use snowsink_model::{Digits, OrderHint, Traits};
 
 use super::builder::Builder;
 use super::columns::Columns;
@@ -34,6 +35,14 @@ pub(crate) struct Stamp<'a> {
     pub processed_ms: Option<i64>,
     pub position: Option<i128>,
     pub member: Option<&'a str>,
+}
+
+/// What is known of a record only once its rows are written.
+pub(crate) struct Annotation {
+    pub schema_id: Option<u32>,
+    pub hint: Option<OrderHint>,
+    pub place_in_commit: Option<i128>,
+    pub run: Option<u32>,
 }
 
 /// A record's part in each of its rows.
@@ -71,9 +80,13 @@ enum Meta {
     Epoch,
     Unchanged,
     Rescued,
+    SchemaId,
+    OrderHint,
+    PlaceInCommit,
+    Run,
 }
 
-const META: [&str; 14] = [
+const META: [&str; 18] = [
     meta::OP,
     meta::DELETED,
     meta::SOURCE_TS_MS,
@@ -88,6 +101,10 @@ const META: [&str; 14] = [
     meta::EPOCH,
     meta::UNCHANGED,
     meta::RESCUED,
+    meta::SCHEMA_ID,
+    meta::ORDER_HINT,
+    meta::SOURCE_SEQ,
+    meta::RUN_ID,
 ];
 
 pub(crate) struct Rows {
@@ -96,6 +113,9 @@ pub(crate) struct Rows {
     pub tally: Tally,
     /// Set when a placeholder is met, for the caller to clear.
     pub met_placeholder: bool,
+    /// The slots that were left null for a placeholder, each with its row's operation. For the caller to take.
+    pub unsent: Vec<(usize, Op)>,
+    pub traits: Traits,
     pub upcoming: Prefetch,
     pub takes_shortcuts: bool,
     /// Dropped with each batch, so that an idle decoder holds no buffers.
@@ -135,6 +155,8 @@ impl Rows {
             origin,
             tally: Tally::default(),
             met_placeholder: false,
+            unsent: Vec::new(),
+            traits: Traits::default(),
             upcoming: Prefetch::default(),
             takes_shortcuts: true,
             open: None,
@@ -190,13 +212,18 @@ impl Rows {
             };
             slot.hash_label.iter().for_each(|label| hash.add(label, &hashed));
             if datum.is_value() {
-                notes.settle(slot, datum, columns, tally)?;
+                let place = notes.settle(slot, datum, columns, tally)?;
+                if slot.holds_digits {
+                    measure(&columns.bound[place].name, datum, &mut self.traits);
+                }
                 if slot.ty.is_none() {
                     *shortcut = Shortcut::new(slot, Class::of(&datum), &columns.builders);
                 }
             } else {
                 self.met_placeholder |= datum == Datum::Unchanged;
                 notes.no_value(slot, datum, new.op, columns, &mut tally.counts)?;
+                self.traits.null_keys |= slot.is_key;
+                self.unsent.extend((datum == Datum::Unchanged).then_some((at - 1, new.op)));
             }
         }
         if let (true, Some(member)) = (context.hashes_member, context.stamp.member) {
@@ -283,7 +310,28 @@ impl Rows {
         self.tally.rows += 1;
     }
 
+    /// Completes the rows from `first` on, which are one record's.
+    #[inline]
+    pub fn annotate(&mut self, first: usize, annotation: &Annotation) {
+        for row in first..self.tally.rows {
+            let meta = &mut self.meta[..META.len()];
+            if let Some(id) = annotation.schema_id {
+                meta[Meta::SchemaId as usize].word(row, id.into());
+            }
+            if let Some(hint) = annotation.hint {
+                meta[Meta::OrderHint as usize].text(row, hint.name());
+            }
+            if let Some(place) = annotation.place_in_commit {
+                meta[Meta::PlaceInCommit as usize].wide(row, place);
+            }
+            if let Some(run) = annotation.run {
+                meta[Meta::Run as usize].word(row, run.into());
+            }
+        }
+    }
+
     pub fn undo(&mut self, to: Tally) {
+        self.unsent.clear();
         // The row that failed is not counted, and may be half written.
         let rows = to.rows..std::mem::replace(&mut self.tally, to).rows + 1;
         self.columns.builders.iter_mut().chain(&mut self.meta).for_each(|builder| builder.undo(rows.clone()));
@@ -350,7 +398,7 @@ impl Notes {
             Datum::Unfit("\"\"") if op == Op::Delete => {}
             Datum::Unchanged => {
                 // The old value of a concatenation is stale if any other part of it changed.
-                let is_joined = slot.transform.as_ref().is_some_and(|transform| transform.fields().len() > 1);
+                let is_joined = slot.joins_fields();
                 // After a type change the last real value may be in any of the field's columns.
                 let family = columns.of(&slot.name);
                 let names =
@@ -358,18 +406,6 @@ impl Notes {
                 for name in names.filter(|_| !is_joined) {
                     self.unchanged.push(if self.unchanged.is_empty() { '[' } else { ',' });
                     Datum::Text(name).write_json(&mut self.unchanged);
-                }
-                if op != Op::Delete && (is_joined || op != Op::Update) {
-                    counts.lost_placeholders += 1;
-                    let cause = if is_joined {
-                        "joins a TOAST placeholder"
-                    } else {
-                        "came as a TOAST placeholder under a new key"
-                    };
-                    columns.warn(format!(
-                        "`{field}` {cause}, and stays null; REPLICA IDENTITY FULL or Debezium's \
-                         ReselectColumnsPostProcessor would supply the value"
-                    ));
                 }
             }
             _ => {
@@ -384,14 +420,14 @@ impl Notes {
         Ok(())
     }
 
-    /// Puts a value in its column, which may be new, and keeps what the column cannot hold.
+    /// Puts a value in its column, which may be new, and keeps what the column cannot hold. Gives the column's place.
     fn settle(
         &mut self,
         slot: &mut Slot,
         datum: Datum<'_>,
         columns: &mut Columns,
         tally: &mut Tally,
-    ) -> Result<(), DecodeError> {
+    ) -> Result<usize, DecodeError> {
         let class = Class::of(&datum);
         let place = match slot.builders[class as usize] {
             Some(place) => place as usize,
@@ -404,7 +440,7 @@ impl Notes {
             (_, Some(source)) => self.keep(&column.name, Datum::Text(source), &mut tally.counts),
             (false, None) => self.keep(&column.name, datum, &mut tally.counts),
         }
-        Ok(())
+        Ok(place)
     }
 
     #[cold]
@@ -415,6 +451,26 @@ impl Notes {
         variant::write_name(column, &mut self.rescued);
         datum.write_json(&mut self.rescued);
         counts.rescued += 1;
+    }
+}
+
+/// Notes how long a decimal is that its column keeps as text.
+fn measure(column: &str, datum: Datum<'_>, traits: &mut Traits) {
+    let count = |unscaled: u128| unscaled.checked_ilog10().map_or(0, |log| log as usize + 1);
+    let digits = match datum {
+        Datum::Int(int) => Digits::at_least(count(int.unsigned_abs().into()), 0),
+        Datum::Decimal(unscaled, scale) => {
+            Digits::at_least(count(unscaled.unsigned_abs()).saturating_sub(scale.into()), scale.into())
+        }
+        Datum::Digits(text) => {
+            let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text, ""));
+            Digits::at_least(whole.len(), fraction.trim_end_matches('0').len())
+        }
+        _ => Digits::ANY_TEXT,
+    };
+    match traits.digits.get_mut(column) {
+        Some(longest) => longest.widen(digits),
+        None => drop(traits.digits.insert(column.into(), digits)),
     }
 }
 

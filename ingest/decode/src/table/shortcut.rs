@@ -77,6 +77,9 @@ impl Shortcut {
         else {
             return none;
         };
+        if slot.holds_digits {
+            return none;
+        }
         let is_inferred = slot.kind == Kind::Inferred;
         let (way, ty) = match (&slot.kind, class) {
             (Kind::Integer, _) | (Kind::Inferred, Class::Integer) => (Way::Integer, ColumnType::INTEGER),

@@ -2,16 +2,11 @@
 
 use super::Form;
 use super::columns::Columns;
-use super::plan::{Compiler, Slot, find};
-use crate::Key;
+use super::plan::{Compiler, find};
 use crate::mapping::root;
 
-/// Call before the slots are bound.
-pub(crate) fn of_layout(compiler: &Compiler<'_>, slots: &[Slot], key: &Key, columns: &mut Columns) {
+pub(crate) fn of_layout(compiler: &Compiler<'_>, columns: &mut Columns) {
     let Compiler { layout, rules, .. } = compiler;
-    if *key == Key::Hash && compiler.form != Form::Plain {
-        keyless(compiler, slots, columns);
-    }
     if !layout.has_schema || compiler.form == Form::Plain {
         return;
     }
@@ -30,36 +25,5 @@ pub(crate) fn of_layout(compiler: &Compiler<'_>, slots: &[Slot], key: &Key, colu
                 "the table's settings name the field `{name}`, which these records do not have"
             ));
         }
-    }
-}
-
-fn keyless(compiler: &Compiler<'_>, slots: &[Slot], columns: &mut Columns) {
-    columns.warn(
-        "the records have no key, so rows are matched by __HASH and identical rows collapse into one; \
-         set `key` if some columns identify a row"
-            .into(),
-    );
-    if compiler.origin.partition > 0 {
-        columns.warn(
-            "a keyless topic has several partitions, so a row's changes can arrive out of order; give it one"
-                .into(),
-        );
-    }
-    if !compiler.layout.has_schema || columns.all().next().is_none() {
-        return;
-    }
-    let lost =
-        columns.all().map(Columns::field_of).filter(|name| slots.iter().all(|slot| slot.name != *name));
-    let fields = compiler.layout.fields();
-    let is_filled =
-        |slot: &&Slot| slot.fields.iter().any(|at| fields[*at].default.is_some() || !fields[*at].optional);
-    let gained = slots.iter().filter(is_filled).filter(|slot| columns.of(&slot.name).is_empty());
-    let changes: Vec<String> = (lost.map(|name| format!("lost the column {name}")))
-        .chain(gained.map(|slot| format!("gained the column {} with a default", slot.name)))
-        .collect();
-    for change in changes {
-        columns.warn(format!(
-            "the keyless table {change}: older rows no longer match their updates and deletes; set `key`, or load it afresh"
-        ));
     }
 }

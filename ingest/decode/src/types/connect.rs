@@ -20,6 +20,7 @@ impl Kind {
                 None => self,
             },
             ("VariableScaleDecimal", Self::Struct(_)) => Self::VariableDecimal,
+            ("Bits", Self::Bytes) => Self::Bits,
             ("Json", Self::Text) => Self::Json,
             ("Date", Self::Integer) | ("IsoDate", Self::Text) => Self::Date,
             ("Time", Self::Integer) => Self::Time(Unit::Milli),
@@ -35,8 +36,14 @@ impl Kind {
     }
 }
 
+/// ZEROFILL implies UNSIGNED. SERIAL is one in MySQL, and in PostgreSQL counts up from 1.
 fn is_unsigned_bigint(source_type: &str) -> bool {
-    source_type.to_ascii_uppercase().starts_with("BIGINT UNSIGNED")
+    let source_type = source_type.to_ascii_uppercase();
+    let mut words = source_type.split([' ', '(', ')']);
+    match words.next() {
+        Some("BIGINT" | "INT8") => words.any(|word| matches!(word, "UNSIGNED" | "ZEROFILL")),
+        name => name == Some("SERIAL"),
+    }
 }
 
 /// A field's type for its column's comment: the database's own if the connector propagates it.

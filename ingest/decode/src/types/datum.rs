@@ -126,6 +126,13 @@ impl Scratch {
             (Kind::Float64, _) => float::<f64>(value, |wide| wide).map(Datum::Float),
             (Kind::Bytes, Value::Bytes(bytes)) => Some(Datum::Bytes(bytes)),
             (Kind::Bytes, Value::Text(text)) => from_base64(text, bytes).map(Datum::Bytes),
+            (Kind::Bits, Value::Bytes(sent)) => {
+                sent.clone_into(bytes);
+                Some(highest_first(sent.len(), bytes))
+            }
+            (Kind::Bits, Value::Text(text)) => {
+                from_base64(text, bytes).map(<[u8]>::len).map(|len| highest_first(len, bytes))
+            }
             (&Kind::Decimal { scale, .. }, Value::Bytes(bytes)) => number::from_bytes(bytes, scale, out),
             // Base64 has no point, so a string with one can only be digits.
             (&Kind::Decimal { scale, digits: false, .. }, Value::Text(text)) => {
@@ -153,7 +160,7 @@ impl Scratch {
                 }
                 .map(Datum::Timestamp)
             }
-            (Kind::Bytes | Kind::Array(_) | Kind::Map(..) | Kind::Struct(_), _) => None,
+            (Kind::Bytes | Kind::Bits | Kind::Array(_) | Kind::Map(..) | Kind::Struct(_), _) => None,
         };
         datum.unwrap_or_else(|| as_it_came(value, unfit))
     }
@@ -258,6 +265,11 @@ fn from_base64<'a>(text: &str, bytes: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     }
     let len = STANDARD.decode_slice(text, bytes).ok()?;
     Some(&bytes[..len])
+}
+
+fn highest_first(len: usize, bytes: &mut [u8]) -> Datum<'_> {
+    bytes[..len].reverse();
+    Datum::Bytes(&bytes[..len])
 }
 
 /// `{"scale": 3, "value": "AeJA"}`

@@ -6,6 +6,7 @@ mod declared;
 pub(crate) mod document;
 pub(crate) mod number;
 pub(crate) mod placeholder;
+mod recorded;
 pub(crate) mod time;
 pub(crate) mod variant;
 
@@ -13,6 +14,7 @@ use std::fmt;
 
 pub(crate) use connect::{describe_connect, is_control_schema};
 pub(crate) use datum::{Datum, Scratch, Work};
+pub(crate) use recorded::{kind_of, recorded_kind};
 pub(crate) use time::Unit;
 
 use crate::ColumnType;
@@ -32,6 +34,8 @@ pub(crate) enum Kind {
     Float64,
     Text,
     Bytes,
+    /// A string of bits, which Debezium sends with its lowest byte first.
+    Bits,
     /// `digits` says that a string holds digits, not base64.
     Decimal {
         scale: i32,
@@ -59,7 +63,7 @@ impl Kind {
             Self::Boolean => ColumnType::Boolean,
             Self::Integer | Self::Unsigned => ColumnType::INTEGER,
             Self::Float32 | Self::Float64 => ColumnType::Float,
-            Self::Bytes => ColumnType::Binary,
+            Self::Bytes | Self::Bits => ColumnType::Binary,
             Self::Decimal { scale: scale @ 0..=37, precision: None | Some(..=38), .. } => {
                 ColumnType::Number { scale: scale as u8 }
             }
@@ -104,6 +108,7 @@ impl fmt::Display for Kind {
             Self::Float64 => "double",
             Self::Text => "string",
             Self::Bytes => "bytes",
+            Self::Bits => "bits",
             Self::VariableDecimal => "decimal",
             Self::Date => "date",
             Self::ZonedTimestamp(_) => "timestamptz",

@@ -16,7 +16,7 @@ fn from_source(source: &str) -> String {
 
 #[test]
 fn a_row_carries_its_place_and_time() {
-    let origin = Origin { topic: "a.b".into(), partition: 3, epoch: 2, shared_table: true };
+    let origin = Origin { topic: "a.b".into(), partition: 3, partitions: 4, epoch: 2, shared_table: true };
     let mut sink = Sink::of(options(""), origin, &[]);
     sink.push(ID, &change("d", ID, "null"));
     sink.push("", &change("t", "null", "null"));

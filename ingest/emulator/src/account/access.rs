@@ -106,10 +106,17 @@ impl Account {
         self.holds(role, object, |granted| granted == privilege)
     }
 
+    /// Whether the role may attach every policy or tag of this kind.
+    pub fn applies_any(&self, role: &str, noun: &str) -> bool {
+        let account = self.catalog.get(Space::Account, &Name::default());
+        account.is_some_and(|account| self.can(role, &format!("APPLY {noun}"), &account))
+    }
+
     pub fn sees(&self, role: &str, object: &Object) -> bool {
         let container = matches!(object.space(), Space::Database | Space::Schema);
         matches!(object.space(), Space::Account | Space::Role | Space::User)
             || self.holds(role, object, |granted| !container || granted == "USAGE")
+            || object.is_attachable() && self.applies_any(role, object.noun())
     }
 
     pub fn require(&self, role: &str, privilege: &str, object: &Object) -> Result<()> {

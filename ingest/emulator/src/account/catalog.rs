@@ -54,6 +54,9 @@ pub(crate) enum Space {
     Relation,
     Pipe,
     Task,
+    MaskingPolicy,
+    RowAccessPolicy,
+    Tag,
 }
 
 impl Space {
@@ -64,6 +67,7 @@ impl Space {
             Space::User | Space::Role | Space::Warehouse | Space::Database => 1,
             Space::Schema => 2,
             Space::Relation | Space::Pipe | Space::Task => 3,
+            Space::MaskingPolicy | Space::RowAccessPolicy | Space::Tag => 3,
         }
     }
 }
@@ -80,6 +84,25 @@ pub(crate) struct Object {
     /// Privilege and role. For a role or a user, `ROLE` and each role that it holds.
     pub grants: BTreeSet<(String, String)>,
     pub kind: Kind,
+    #[serde(default)]
+    pub transient: bool,
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
+}
+
+/// The tags of a table, view or column, and its row access policy or masking policy.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) struct Attached {
+    pub policy: Option<Name>,
+    /// The columns that a row access policy reads.
+    pub policy_columns: Vec<String>,
+    pub tags: Vec<(Name, String)>,
+}
+
+impl Attached {
+    fn is_empty(&self) -> bool {
+        self.policy.is_none() && self.tags.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -95,6 +118,10 @@ pub(crate) enum Kind {
     Stream(Stream),
     Pipe(Pipe),
     Task(Task),
+    /// Each with the types of its parameters.
+    MaskingPolicy(Vec<Ty>),
+    RowAccessPolicy(Vec<Ty>),
+    Tag,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -115,6 +142,23 @@ pub(crate) struct Column {
     pub ty: Ty,
     pub nullable: bool,
     pub comment: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<KeyPart>,
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub attached: Attached,
+}
+
+impl Column {
+    pub fn new(name: String, ty: Ty) -> Column {
+        Column { id: 0, name, ty, nullable: true, comment: None, key: None, attached: Attached::default() }
+    }
+}
+
+/// A column's place in the primary key.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) struct KeyPart {
+    pub position: usize,
+    pub rely: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -185,6 +229,9 @@ impl Object {
             Kind::Table(_) | Kind::View(_) | Kind::Stream(_) => Space::Relation,
             Kind::Pipe(_) => Space::Pipe,
             Kind::Task(_) => Space::Task,
+            Kind::MaskingPolicy(_) => Space::MaskingPolicy,
+            Kind::RowAccessPolicy(_) => Space::RowAccessPolicy,
+            Kind::Tag => Space::Tag,
         }
     }
 
@@ -203,7 +250,14 @@ impl Object {
             Kind::Stream(_) => "STREAM",
             Kind::Pipe(_) => "PIPE",
             Kind::Task(_) => "TASK",
+            Kind::MaskingPolicy(_) => "MASKING POLICY",
+            Kind::RowAccessPolicy(_) => "ROW ACCESS POLICY",
+            Kind::Tag => "TAG",
         }
+    }
+
+    pub fn is_attachable(&self) -> bool {
+        matches!(self.kind, Kind::MaskingPolicy(_) | Kind::RowAccessPolicy(_) | Kind::Tag)
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {
@@ -226,6 +280,26 @@ impl Object {
     pub fn table_mut(&mut self) -> Result<&mut Table> {
         let wrong = self.is_not("TABLE");
         if let Kind::Table(table) = &mut self.kind { Ok(table) } else { Err(wrong) }
+    }
+
+    /// Those of a table or a view.
+    pub fn columns(&self) -> Result<&[Column]> {
+        if let Kind::View(view) = &self.kind { Ok(&view.columns) } else { Ok(&self.table()?.columns) }
+    }
+
+    pub fn column(&self, name: &str) -> Result<&Column> {
+        self.columns()?
+            .iter()
+            .find(|column| column.name == name)
+            .ok_or_else(|| SqlError::unknown_column(name))
+    }
+
+    pub fn column_mut(&mut self, name: &str) -> Result<&mut Column> {
+        let wrong = self.is_not("TABLE");
+        let (Kind::Table(Table { columns, .. }) | Kind::View(View { columns, .. })) = &mut self.kind else {
+            return Err(wrong);
+        };
+        columns.iter_mut().find(|column| column.name == name).ok_or_else(|| SqlError::unknown_column(name))
     }
 
     pub fn dynamic(&self) -> Option<&Dynamic> {

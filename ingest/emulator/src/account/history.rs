@@ -54,17 +54,20 @@ impl Account {
         Ok(())
     }
 
-    /// Newest first, and only of objects that still exist and that the role can see.
+    /// Newest first, and only of objects that still exist and that the role can see. `name` has no schema.
     pub fn runs(
         &self,
         role: &str,
+        name: Option<&str>,
         since_ms: i64,
         limit: usize,
         wanted: impl Fn(&Run) -> bool,
     ) -> Result<Vec<Run>> {
-        let mut select = self.db.prepare_cached("SELECT json FROM runs WHERE id > ? ORDER BY id DESC")?;
+        let named = if name.is_some() { "json ->> '$.object[#-1]' = ?" } else { "? IS NULL" };
+        let sql = format!("SELECT json FROM runs WHERE {named} AND id > ? ORDER BY id DESC");
+        let mut select = self.db.prepare_cached(&sql)?;
         let mut runs = Vec::new();
-        for json in select.query_map([last_stamp_of(since_ms - 1)], |row| row.get::<_, String>(0))? {
+        for json in select.query_map((name, last_stamp_of(since_ms - 1)), |row| row.get::<_, String>(0))? {
             let run: Run = serde_json::from_str(&json?)?;
             let space = if run.is_task { Space::Task } else { Space::Relation };
             if runs.len() == limit {

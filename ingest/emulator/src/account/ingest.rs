@@ -55,13 +55,7 @@ impl Mapping<'_> {
                         Ty::Number(_, scale) => Ty::decimal(scale),
                         other => other,
                     };
-                    return Ok(Line::NeedsColumn(Column {
-                        id: 0,
-                        name: name.into(),
-                        ty,
-                        nullable: true,
-                        comment: None,
-                    }));
+                    return Ok(Line::NeedsColumn(Column::new(name.into(), ty)));
                 }
                 _ => {}
             }

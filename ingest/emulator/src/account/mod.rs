@@ -40,6 +40,7 @@ const LAYOUT: &str = "
     CREATE TABLE IF NOT EXISTS channels (pipe, name, json, PRIMARY KEY (pipe, name));
     CREATE TABLE IF NOT EXISTS errors (table_id, c0, c1, c2, c3, c4);
     CREATE TABLE IF NOT EXISTS runs (id INTEGER PRIMARY KEY, json);
+    CREATE INDEX IF NOT EXISTS runs_by_name ON runs (json ->> '$.object[#-1]');
     COMMIT;";
 
 pub(crate) struct Account {
@@ -113,6 +114,8 @@ impl Account {
             properties,
             grants: Default::default(),
             kind,
+            transient: false,
+            attached: Default::default(),
         }
     }
 
@@ -144,7 +147,14 @@ impl Account {
     pub fn drop_object(&mut self, object: &Object) -> Result<()> {
         let inner = match object.kind {
             Kind::Database => vec![Space::Schema],
-            Kind::Schema => vec![Space::Relation, Space::Pipe, Space::Task],
+            Kind::Schema => vec![
+                Space::Relation,
+                Space::Pipe,
+                Space::Task,
+                Space::MaskingPolicy,
+                Space::RowAccessPolicy,
+                Space::Tag,
+            ],
             _ => vec![],
         };
         for space in inner {

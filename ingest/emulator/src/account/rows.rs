@@ -9,6 +9,9 @@ use super::catalog::{Column, Object};
 use crate::failure::{Result, SqlError};
 use crate::value::Value;
 
+/// SQLite reads the definitions of all its tables again after an ALTER TABLE, so each starts with some to spare.
+const SPARE_COLUMNS: usize = 16;
+
 impl Column {
     pub fn check(&self, value: &Value) -> Result<()> {
         if self.nullable || !value.is_null() {
@@ -56,7 +59,7 @@ impl Account {
             }
             table.columns.push(Column { id, ..column });
         }
-        let columns = stored_names(&table.columns);
+        let columns: String = (0..table.columns.len() + SPARE_COLUMNS).map(|id| format!(", c{id}")).collect();
         self.db.execute_batch(&format!("CREATE TABLE t{} (id INTEGER PRIMARY KEY{columns})", object.id))?;
         self.put(object)
     }
@@ -74,7 +77,9 @@ impl Account {
             column.check(&Value::Null)?;
         }
         column.id = id;
-        self.db.execute_batch(&format!("ALTER TABLE t{} ADD COLUMN c{id}", object.id))?;
+        if !self.db.column_exists(None, &*format!("t{}", object.id), &*format!("c{id}"))? {
+            self.db.execute_batch(&format!("ALTER TABLE t{} ADD COLUMN c{id}", object.id))?;
+        }
         self.edit(object, |object| object.table_mut().map(|table| table.columns.push(column)))
     }
 
@@ -83,6 +88,11 @@ impl Account {
         let at = table.position(name)?;
         if table.columns.len() == 1 {
             return Err(SqlError::invalid("cannot drop the only column of a table"));
+        }
+        if table.columns[at].key.is_some() || object.attached.policy_columns.iter().any(|read| read == name) {
+            return Err(SqlError::invalid(
+                "cannot drop a column of the primary key or of a row access policy",
+            ));
         }
         self.db
             .execute_batch(&format!("ALTER TABLE t{} DROP COLUMN c{}", object.id, table.columns[at].id))?;

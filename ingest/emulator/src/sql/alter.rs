@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sqlparser::tokenizer::Token;
 
-use super::create::{column_definition, typed_columns};
+use super::columns::{column_definition, typed_columns};
 use super::properties::CLUSTER_BY;
 use super::{Command, Rows};
 use crate::account::access::OWNERSHIP;
@@ -32,7 +32,10 @@ impl Command<'_> {
         if matches!(object.kind, Kind::Task(Task { due_ms: Some(_), .. })) {
             return Err(SqlError::new("091421", "22000", "Unable to update a task that is not suspended."));
         }
-        let is_table = object.noun() == "TABLE";
+        let (is_table, has_columns) = (object.noun() == "TABLE", object.columns().is_ok());
+        if has_columns && self.alter_attached(&object)? {
+            return Ok(Rows::done());
+        }
         if self.cursor.eat("SET") {
             self.set(&object)?;
         } else if self.cursor.eat("UNSET") {
@@ -56,7 +59,7 @@ impl Command<'_> {
             names.iter().try_fold(object, |table, name| self.account.drop_column(&table, name))?;
         } else if is_table && self.cursor.eat("RENAME COLUMN") {
             self.rename_column(&object)?;
-        } else if object.table().is_ok() && self.cursor.eat_one_of(&["ALTER", "MODIFY"]).is_some() {
+        } else if has_columns && self.cursor.eat_one_of(&["ALTER", "MODIFY"]).is_some() {
             self.alter_column(&object)?;
         } else {
             return Err(self
@@ -105,11 +108,13 @@ impl Command<'_> {
         self.account.edit(object, change).map(drop)
     }
 
-    fn change_column(&mut self, table: &Object, name: &str, change: impl FnOnce(&mut Column)) -> Result<()> {
-        let at = table.table()?.position(name)?;
-        self.account
-            .edit(table, |table| table.table_mut().map(|table| change(&mut table.columns[at])))
-            .map(drop)
+    pub(super) fn change_column(
+        &mut self,
+        object: &Object,
+        name: &str,
+        change: impl FnOnce(&mut Column),
+    ) -> Result<()> {
+        self.account.edit(object, |object| object.column_mut(name).map(change)).map(drop)
     }
 
     fn operate(&mut self, object: &Arc<Object>, verb: &str) -> Result<Rows> {
@@ -160,6 +165,7 @@ impl Command<'_> {
             Ok((cursor.eat("IF NOT EXISTS"), column_definition(cursor)?))
         })?;
         let (if_absent, columns): (Vec<_>, Vec<_>) = additions.into_iter().unzip();
+        refuse(columns.iter().any(|column| column.key.is_some()), "adding a column as the primary key")?;
         for (if_absent, column) in if_absent.into_iter().zip(typed_columns(columns)?) {
             if !(if_absent && table.table()?.position(&column.name).is_ok()) {
                 table = self.account.add_column(&table, column)?;
@@ -175,13 +181,23 @@ impl Command<'_> {
         if table.table()?.position(&new).is_ok() {
             return Err(SqlError::exists(new));
         }
+        self.change(table, |table| {
+            let read = table.attached.policy_columns.iter_mut().filter(|name| **name == old);
+            read.for_each(|name| name.clone_from(&new));
+        })?;
         self.change_column(table, &old, |column| column.name = new)
     }
 
     fn alter_column(&mut self, table: &Object) -> Result<()> {
         self.cursor.eat("COLUMN");
         let name = self.cursor.identifier()?;
-        if self.cursor.eat("DROP NOT NULL") {
+        if self.alter_attached_to_column(table, &name)? {
+            return Ok(());
+        }
+        if table.table().is_ok() && self.cursor.eat("DROP NOT NULL") {
+            if table.column(&name)?.key.is_some() {
+                return Err(SqlError::invalid("A column of the primary key cannot be made nullable."));
+            }
             return self.change_column(table, &name, |column| column.nullable = true);
         }
         self.cursor.expect("COMMENT")?;

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use sqlparser::tokenizer::Token;
 
+use super::columns::{column_list, columns_for, typed_columns};
 use super::properties::CLUSTER_BY;
 use super::{Command, Cursor, Dml, Rows, space_of};
 use crate::account::access::OWNERSHIP;
-use crate::account::catalog::{Column, Kind, Name, Object, Pipe, Properties, Stream, Table, Task, View};
+use crate::account::catalog::{
+    Attached, Column, Kind, Name, Object, Pipe, Properties, Space, Stream, Table, Task, View,
+};
 use crate::failure::{Result, SqlError};
-use crate::translate::{Relation, refuse};
-use crate::value::Ty;
+use crate::translate::refuse;
 
 /// What the statement has said so far.
 pub(super) struct Draft {
@@ -21,16 +23,21 @@ pub(super) struct Draft {
     pub alters: bool,
     pub properties: Properties,
     pub copy_grants: bool,
+    pub transient: bool,
+    attached: Attached,
     cluster_columns: Vec<String>,
 }
 
 impl Command<'_> {
     pub(super) fn create(&mut self) -> Result<Rows> {
         let mode = self.cursor.eat_one_of(&["OR REPLACE", "OR ALTER"]);
-        self.cursor.eat("TRANSIENT");
+        let transient = self.cursor.eat("TRANSIENT");
         let (noun, if_absent) = (self.noun()?, self.cursor.eat("IF NOT EXISTS"));
         if mode.is_some() && if_absent {
             return Err(SqlError::invalid("IF NOT EXISTS cannot be combined with OR REPLACE or OR ALTER."));
+        }
+        if transient && !matches!(noun, "TABLE" | "DYNAMIC TABLE" | "SCHEMA" | "DATABASE") {
+            return Err(SqlError::syntax(format_args!("unexpected '{noun}' after TRANSIENT")));
         }
         let alters = mode == Some("OR ALTER");
         refuse(alters && noun != "DYNAMIC TABLE", &format!("CREATE OR ALTER {noun}"))?;
@@ -46,13 +53,22 @@ impl Command<'_> {
                 self.cursor.rest()?;
                 return Ok(Rows::status(format!("{} already exists, statement succeeded.", name.last())));
             }
-            Some(existing) if mode.is_some() || if_absent => self.require(OWNERSHIP, existing)?,
+            Some(existing) if mode.is_some() || if_absent => {
+                self.require(OWNERSHIP, existing)?;
+                self.require_detached(existing)?
+            }
             Some(_) => return Err(SqlError::exists(name)),
             None => {}
         }
         let status =
             format!("{}{} {} successfully created.", &noun[..1], noun[1..].to_lowercase(), name.last());
+        let inherits = |space: Space| {
+            let container = self.account.catalog.get(space, &name.prefix(space.depth()));
+            noun.ends_with("TABLE") && container.is_some_and(|container| container.transient)
+        };
         let draft = Draft {
+            transient: transient || inherits(Space::Schema) || inherits(Space::Database),
+            attached: Attached::default(),
             noun,
             name,
             existing,
@@ -68,6 +84,7 @@ impl Command<'_> {
             "STREAM" => self.create_stream(draft)?,
             "PIPE" => self.create_pipe(draft)?,
             "TASK" => self.create_task(draft)?,
+            "MASKING POLICY" | "ROW ACCESS POLICY" => self.create_policy(draft)?,
             _ => self.create_plain(draft)?,
         }
         Ok(Rows::status(status))
@@ -98,6 +115,7 @@ impl Command<'_> {
     ) -> Result<()> {
         self.cursor.end()?;
         let mut object = self.account.new_object(draft.name, &self.session.role, draft.properties, kind);
+        (object.transient, object.attached) = (draft.transient, draft.attached);
         draft.cluster_columns.iter().try_for_each(|column| object.table()?.position(column).map(drop))?;
         object.grants = match &draft.existing {
             Some(existing) if draft.copy_grants => existing.grants.clone(),
@@ -118,7 +136,7 @@ impl Command<'_> {
         self.account.rename(&staged, name)
     }
 
-    fn install_empty(&mut self, draft: Draft, kind: Kind) -> Result<()> {
+    pub(super) fn install_empty(&mut self, draft: Draft, kind: Kind) -> Result<()> {
         self.install(draft, kind, |_, _| Ok(()))
     }
 
@@ -131,6 +149,7 @@ impl Command<'_> {
             "SCHEMA" => Kind::Schema,
             "WAREHOUSE" => Kind::Warehouse,
             "ROLE" => Kind::Role,
+            "TAG" => Kind::Tag,
             _ => Kind::User,
         };
         self.install_empty(draft, kind)?;
@@ -149,7 +168,7 @@ impl Command<'_> {
         if let Some(how) = self.cursor.eat_one_of(&["CLONE", "LIKE"]) {
             return self.create_copy(draft, how == "CLONE");
         }
-        let declared = self.column_list()?;
+        let declared = column_list(&mut self.cursor)?;
         self.options(&mut draft)?;
         if !self.cursor.eat("AS") {
             return self.install_empty(draft, table_of(typed_columns(declared)?));
@@ -165,8 +184,14 @@ impl Command<'_> {
         let source = self.any_relation()?;
         self.require("SELECT", &source)?;
         let mut until = i64::MAX;
+        draft.attached.tags = source.attached.tags.clone();
         if with_rows {
             self.translator().readable(&source.name)?;
+            if source.transient && !draft.transient {
+                let message = "A transient table cannot be cloned to a permanent one.";
+                return Err(SqlError::compilation("002120", "0A000", message));
+            }
+            draft.attached = source.attached.clone();
             if self.cursor.eat("AT") {
                 let (kind, value) = self.cursor.named_argument()?;
                 until = self.translator().stamp_at(&kind, &value)?;
@@ -183,28 +208,11 @@ impl Command<'_> {
         })
     }
 
-    /// Empty if there is none. A column without a type has `Ty::Null`.
-    pub(super) fn column_list(&mut self) -> Result<Vec<Column>> {
-        if *self.cursor.peek() != Token::LParen {
-            return Ok(Vec::new());
-        }
-        let entry = |cursor: &mut Cursor<'_>| match cursor.eat_one_of(&["PRIMARY KEY", "UNIQUE"]) {
-            // Snowflake does not enforce these.
-            Some(_) => cursor
-                .parenthesized(|cursor| cursor.separated(Token::Comma, Cursor::identifier))
-                .map(|_| None),
-            None => column_definition(cursor).map(Some),
-        };
-        Ok(self
-            .cursor
-            .parenthesized(|cursor| cursor.separated(Token::Comma, entry))?
-            .into_iter()
-            .flatten()
-            .collect())
-    }
-
     fn create_view(&mut self, mut draft: Draft) -> Result<()> {
-        let declared = self.column_list()?;
+        let declared = column_list(&mut self.cursor)?;
+        if declared.iter().any(|column| column.key.is_some()) {
+            return Err(SqlError::syntax("a view cannot have a primary key"));
+        }
         self.options(&mut draft)?;
         self.cursor.expect("AS")?;
         let query = self.cursor.text_of(Cursor::query)?;
@@ -296,49 +304,4 @@ impl Command<'_> {
 
 fn table_of(columns: Vec<Column>) -> Kind {
     Kind::Table(Table { columns, ..Table::default() })
-}
-
-pub(super) fn column_definition(cursor: &mut Cursor<'_>) -> Result<Column> {
-    let name = cursor.identifier()?;
-    let has_type = matches!(cursor.peek(), Token::Word(_)) && !cursor.sees("COMMENT");
-    let ty = if has_type { cursor.data_type()? } else { Ty::Null };
-    let mut column = Column { id: 0, name, ty, nullable: true, comment: None };
-    while let Some(option) = cursor.eat_one_of(&["NOT NULL", "NULL", "PRIMARY KEY", "UNIQUE", "COMMENT"]) {
-        match option {
-            "COMMENT" => column.comment = Some(cursor.string()?),
-            "NOT NULL" | "PRIMARY KEY" => column.nullable = false,
-            _ => {}
-        }
-    }
-    Ok(column)
-}
-
-pub(super) fn typed_columns(columns: Vec<Column>) -> Result<Vec<Column>> {
-    if columns.is_empty() || columns.iter().any(|column| column.ty == Ty::Null) {
-        return Err(SqlError::syntax("a list of columns, each with its type, is required"));
-    }
-    Ok(columns)
-}
-
-/// The query's columns, under the names and types that were declared, if any.
-pub(super) fn columns_for(mut declared: Vec<Column>, query: &Relation) -> Result<Vec<Column>> {
-    if declared.is_empty() {
-        let undeclared = |(name, _): &(String, Ty)| Column {
-            id: 0,
-            name: name.clone(),
-            ty: Ty::Null,
-            nullable: true,
-            comment: None,
-        };
-        declared = query.columns.iter().map(undeclared).collect();
-    }
-    if declared.len() != query.columns.len() {
-        return Err(SqlError::compilation("002026", "42601", "Invalid column definition list"));
-    }
-    for (column, (_, ty)) in
-        declared.iter_mut().zip(&query.columns).filter(|(column, _)| column.ty == Ty::Null)
-    {
-        column.ty = if *ty == Ty::Null { Ty::TEXT } else { *ty };
-    }
-    Ok(declared)
 }

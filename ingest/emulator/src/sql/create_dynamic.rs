@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::create::{Draft, columns_for, typed_columns};
+use super::columns::{column_list, columns_for, typed_columns};
+use super::create::Draft;
 use super::{Command, Cursor};
 use crate::account::access::SYSTEM;
 use crate::account::catalog::{Column, Dynamic, Kind, Object, Space, Table};
@@ -19,7 +20,12 @@ struct Backfill {
 
 impl Command<'_> {
     pub(super) fn create_dynamic_table(&mut self, mut draft: Draft) -> Result<()> {
-        let declared = self.column_list()?;
+        let declared = column_list(&mut self.cursor)?;
+        let keyed = declared.iter().any(|column| column.key.is_some());
+        refuse(
+            keyed && self.account.has(Quirk::PrimaryKeyOnDynamicTableRefused),
+            "a primary key on a dynamic table",
+        )?;
         self.options(&mut draft)?;
         let backfill = self.cursor.eat("BACKFILL FROM").then(|| self.backfill()).transpose()?;
         self.options(&mut draft)?;
@@ -127,6 +133,12 @@ impl Command<'_> {
         let kept = &existing.table()?.columns;
         if !starts_with(&columns, kept) {
             return Err(SqlError::invalid("CREATE OR ALTER can only add columns after the existing ones."));
+        }
+        if draft.transient != existing.transient {
+            return Err(SqlError::invalid("CREATE OR ALTER cannot change whether a table is TRANSIENT."));
+        }
+        if columns.iter().enumerate().any(|(at, column)| column.key != kept.get(at).and_then(|old| old.key)) {
+            return Err(SqlError::invalid("CREATE OR ALTER cannot change the primary key."));
         }
         if old.custom != new.custom
             || draft.properties.get("INITIALIZE") != existing.properties.get("INITIALIZE")

@@ -258,7 +258,7 @@ pub(crate) fn checked_name(ident: &Ident) -> Result<String> {
     Ok(name)
 }
 
-fn is_reserved(name: &str) -> bool {
+pub(crate) fn is_reserved(name: &str) -> bool {
     RESERVED.contains(name) && RESERVED.split(' ').any(|word| word == name)
 }
 

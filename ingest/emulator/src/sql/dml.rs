@@ -251,17 +251,16 @@ impl<'t, 'a> Planner<'t, 'a> {
     }
 
     fn assignments(&mut self, assignments: &[Assignment]) -> Result<Vec<(usize, Typed)>> {
-        let mut values = Vec::new();
-        for Assignment { target, value } in assignments {
+        let mut positions = Vec::new();
+        for Assignment { target, .. } in assignments {
             let AssignmentTarget::ColumnName(column) = target else {
                 return Err(SqlError::unsupported(target));
             };
-            values.push((
-                self.position(column)?,
-                self.translator.with_fields(&self.all_fields, |t| t.expr(value))?,
-            ));
+            positions.push(self.position(column)?);
         }
-        Ok(values)
+        let values = assignments.iter().map(|assignment| &assignment.value);
+        let values = self.translator.with_fields(&self.all_fields, |t| t.exprs(values))?;
+        Ok(positions.into_iter().zip(values).collect())
     }
 
     fn positional(&self, columns: &[ObjectName], values: Vec<Typed>) -> Result<Vec<(usize, Typed)>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sqlparser::tokenizer::Token;
 
-use super::{Command, NOUNS, Rows, space_of};
+use super::{Command, NOUNS, Rows, plural, space_of};
 use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{Name, Object, Space};
 use crate::account::clock::millis_of;
@@ -14,7 +14,16 @@ use crate::failure::{Result, SqlError};
 /// Besides OWNERSHIP.
 fn privileges_on(noun: &str) -> &'static [&'static str] {
     match noun {
-        "ACCOUNT" => &["EXECUTE TASK", "CREATE DATABASE", "CREATE WAREHOUSE", "CREATE ROLE", "CREATE USER"],
+        "ACCOUNT" => &[
+            "EXECUTE TASK",
+            "CREATE DATABASE",
+            "CREATE WAREHOUSE",
+            "CREATE ROLE",
+            "CREATE USER",
+            "APPLY MASKING POLICY",
+            "APPLY ROW ACCESS POLICY",
+            "APPLY TAG",
+        ],
         "DATABASE" => &["USAGE", "MONITOR", "CREATE SCHEMA"],
         "SCHEMA" => &[
             "USAGE",
@@ -25,6 +34,9 @@ fn privileges_on(noun: &str) -> &'static [&'static str] {
             "CREATE VIEW",
             "CREATE STREAM",
             "CREATE TASK",
+            "CREATE MASKING POLICY",
+            "CREATE ROW ACCESS POLICY",
+            "CREATE TAG",
         ],
         "WAREHOUSE" => &["USAGE", "OPERATE", "MONITOR"],
         "TABLE" => &[
@@ -40,6 +52,7 @@ fn privileges_on(noun: &str) -> &'static [&'static str] {
         "DYNAMIC TABLE" => &["SELECT", "OPERATE", "MONITOR"],
         "VIEW" | "STREAM" => &["SELECT"],
         "PIPE" | "TASK" => &["OPERATE", "MONITOR"],
+        "MASKING POLICY" | "ROW ACCESS POLICY" | "TAG" => &["APPLY"],
         _ => &[],
     }
 }
@@ -115,7 +128,7 @@ impl Command<'_> {
             let object = if noun == "TABLE" { self.any_relation()? } else { self.existing(noun)? };
             return Ok((object.noun(), String::new(), vec![object]));
         };
-        let noun = NOUNS.into_iter().find(|noun| self.cursor.eat(&format!("{noun}S IN")));
+        let noun = NOUNS.into_iter().find(|noun| self.cursor.eat(&format!("{} IN", plural(noun))));
         let noun = noun.ok_or_else(|| self.cursor.unexpected("<objects> IN SCHEMA or DATABASE"))?;
         let container = self.noun().and_then(|container| self.existing(container))?;
         if which == "FUTURE" {
@@ -158,6 +171,9 @@ impl Command<'_> {
                 Space::Relation,
                 Space::Pipe,
                 Space::Task,
+                Space::MaskingPolicy,
+                Space::RowAccessPolicy,
+                Space::Tag,
             ];
             let objects = spaces
                 .into_iter()

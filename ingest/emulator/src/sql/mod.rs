@@ -1,32 +1,35 @@
 //! Runs SQL statements. DDL acts as it is read, inside a transaction that any error undoes.
 
 mod alter;
+mod columns;
 mod create;
 mod create_dynamic;
 mod cursor;
 mod dml;
 mod grants;
+mod policies;
 mod properties;
 mod result;
 mod show;
+mod steps;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sqlparser::ast::Query;
 
-pub(crate) use cursor::{Cursor, NO_TIME_BOUND, checked_name};
+pub(crate) use cursor::{Cursor, NO_TIME_BOUND, checked_name, is_reserved};
 pub(crate) use dml::Dml;
+pub(crate) use properties::CLUSTER_BY;
 pub(crate) use result::{Listing, Rows};
 
 use crate::account::Account;
 use crate::account::access::{OWNERSHIP, Session};
 use crate::account::catalog::{Name, Object, Space};
 use crate::failure::{Result, SqlError};
-use crate::translate::{Footprint, Translator};
+use crate::translate::Translator;
 use crate::value::{Ty, Value};
 
-const NOUNS: [&str; 11] = [
+const NOUNS: [&str; 14] = [
     "DYNAMIC TABLE",
     "TABLE",
     "VIEW",
@@ -38,7 +41,14 @@ const NOUNS: [&str; 11] = [
     "WAREHOUSE",
     "ROLE",
     "USER",
+    "MASKING POLICY",
+    "ROW ACCESS POLICY",
+    "TAG",
 ];
+
+fn plural(noun: &str) -> String {
+    noun.strip_suffix('Y').map_or_else(|| format!("{noun}S"), |stem| format!("{stem}IES"))
+}
 
 fn space_of(noun: &str) -> Space {
     match noun {
@@ -49,6 +59,9 @@ fn space_of(noun: &str) -> Space {
         "WAREHOUSE" => Space::Warehouse,
         "ROLE" => Space::Role,
         "USER" => Space::User,
+        "MASKING POLICY" => Space::MaskingPolicy,
+        "ROW ACCESS POLICY" => Space::RowAccessPolicy,
+        "TAG" => Space::Tag,
         _ => Space::Relation,
     }
 }
@@ -112,26 +125,6 @@ impl Account {
 
     fn advance_consumed(&mut self, session: &mut Session) -> Result<()> {
         session.consumed.drain(..).try_for_each(|(stream, stamp)| self.advance_stream(&stream, stamp))
-    }
-
-    /// Does `work` with the statement's CTEs stored. Also returns how many rows each had.
-    pub fn with_steps<T>(
-        &mut self,
-        footprint: &Footprint,
-        work: impl FnOnce(&mut Account) -> Result<T>,
-    ) -> Result<(T, BTreeMap<String, u64>)> {
-        let mut sizes = BTreeMap::new();
-        for step in &footprint.steps {
-            self.db.execute_batch(&format!("CREATE TEMP TABLE {} AS {}", step.table, step.sql))?;
-            let rows: i64 =
-                self.db.query_row(&format!("SELECT count(*) FROM {}", step.table), [], |row| row.get(0))?;
-            sizes.insert(step.label.clone(), rows.unsigned_abs());
-        }
-        let done = work(self)?;
-        for step in &footprint.steps {
-            self.db.execute_batch(&format!("DROP TABLE temp.{}", step.table))?;
-        }
-        Ok((done, sizes))
     }
 }
 
@@ -274,6 +267,7 @@ impl Command<'_> {
             return Ok(Rows::status("Drop statement executed successfully (already dropped)."));
         };
         self.require(OWNERSHIP, &object)?;
+        self.require_detached(&object)?;
         self.account.drop_object(&object)?;
         Ok(Rows::status(format!("{} successfully dropped.", object.name.last())))
     }

@@ -10,7 +10,7 @@ use crate::failure::{Result, SqlError};
 use crate::translate::fold;
 
 /// Holds the text of CLUSTER BY, which has a syntax of its own.
-pub(super) const CLUSTER_BY: &str = "CLUSTER BY";
+pub(crate) const CLUSTER_BY: &str = "CLUSTER BY";
 
 fn is_allowed(noun: &str, key: &str) -> bool {
     let keys = match noun {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::properties::CLUSTER_BY;
-use super::{Command, Listing, NOUNS, Rows, space_of};
+use super::{Command, Listing, NOUNS, Rows, plural, space_of};
 use crate::account::Account;
 use crate::account::catalog::{Dynamic, Kind, Name, Object, Pipe, Space, Stream, Task};
 use crate::account::clock::millis_of;
@@ -24,7 +24,7 @@ impl Command<'_> {
         }
         self.cursor.eat("TERSE");
         let mut nouns = NOUNS.into_iter().chain(["OBJECT", "CHANNEL", "PARAMETER"]);
-        let noun = nouns.find(|noun| self.cursor.eat(&format!("{noun}S")));
+        let noun = nouns.find(|noun| self.cursor.eat(&plural(noun)));
         let noun = noun.ok_or_else(|| self.cursor.unexpected("something that it can show"))?;
         let pattern = self.cursor.eat("LIKE").then(|| self.cursor.string()).transpose()?;
         let (space, scope) = self.show_scope()?;
@@ -66,8 +66,10 @@ impl Command<'_> {
             .text("owner", |o| o.owner.clone())
             .text("comment", |o| o.property("COMMENT").unwrap_or(""));
         Ok(match noun {
-            "OBJECT" => relations(listing, account),
-            "TABLE" => tables(relations(listing, account)),
+            "OBJECT" => relations(listing, account, |o| if o.noun() == "VIEW" { "VIEW" } else { "TABLE" }),
+            "TABLE" => {
+                tables(relations(listing, account, |o| if o.transient { "TRANSIENT" } else { "TABLE" }))
+            }
             "DYNAMIC TABLE" => dynamic_tables(listing, account),
             "VIEW" => {
                 listing.text("text", |o| if let Kind::View(view) = &o.kind { view.text.as_str() } else { "" })
@@ -134,6 +136,7 @@ impl Command<'_> {
             .text("kind", |_| "COLUMN")
             .text("null?", |column| yes_no(column.nullable))
             .text("default", |_| Value::Null)
+            .text("primary key", |column| yes_no(column.key.is_some()))
             .text("comment", |column| column.comment.clone())
             .rows)
     }
@@ -148,9 +151,9 @@ fn with_rows<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
     counted.text("cluster_by", |o| o.property(CLUSTER_BY).unwrap_or("")).text("is_iceberg", |_| "N")
 }
 
-fn relations<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
+fn relations<'a>(listing: Objects<'a>, account: &Account, kind: fn(&Object) -> &'static str) -> Objects<'a> {
     with_rows(listing, account)
-        .text("kind", |o| if o.noun() == "VIEW" { "VIEW" } else { "TABLE" })
+        .text("kind", |o| kind(o))
         .text("retention_time", |o| o.property("DATA_RETENTION_TIME_IN_DAYS").unwrap_or("1"))
         .text("is_dynamic", |o| yes_no(o.dynamic().is_some()))
 }

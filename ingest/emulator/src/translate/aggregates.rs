@@ -153,9 +153,9 @@ impl Translator<'_> {
                 let part = |value: &Typed| format!("nullif(quote({}), 'NULL')", value.key());
                 self.count(&arguments.iter().map(part).collect::<Vec<_>>().join(" || ',' || "), modifiers)?
             }
-            // Snowflake's gives null, not zero, when there is no row at all.
+            // Snowflake documents null, not zero, when no row passes.
             ("COUNT_IF", [test]) => {
-                let sql = format!("{} IS 1", self.cast(test.clone(), Ty::Bool).sql);
+                let sql = format!("nullif({}, 0)", self.cast(test.clone(), Ty::Bool).sql);
                 self.over_rows("sum", &sql, None, modifiers).map(|sql| self.native_integer(sql))?
             }
             ("SUM", [value]) => {
@@ -212,7 +212,8 @@ impl Translator<'_> {
             Some(Some(Value::Number(count))) if count.scale == 0 && count.units >= 0 => Ok(count.units),
             _ => Err(unsupported_arguments(name)),
         };
-        let pick = |last: bool| if last { "last_of" } else { "first_of" };
+        let among = if modifiers.ignore_nulls { "present" } else { "of" };
+        let pick = |last: bool| format!("{}_{among}", if last { "last" } else { "first" });
         Ok(match (name, arguments) {
             ("ROW_NUMBER" | "RANK" | "DENSE_RANK", []) => {
                 self.over_rows(name, "", None, &modifiers).map(|sql| self.native_integer(sql))?
@@ -225,9 +226,8 @@ impl Translator<'_> {
                 modifiers
                     .frame
                     .get_or_insert_with(|| "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING".into());
-                let present = modifiers.ignore_nulls.then_some(value);
                 Typed::new(
-                    self.over_rows(pick(name == "LAST_VALUE"), &value.sql, present, &modifiers)?,
+                    self.over_rows(&pick(name == "LAST_VALUE"), &value.sql, None, &modifiers)?,
                     value.ty,
                 )
             }
@@ -245,7 +245,7 @@ impl Translator<'_> {
                     "1 FOLLOWING AND UNBOUNDED FOLLOWING"
                 };
                 modifiers.frame = Some(format!("ROWS BETWEEN {frame}"));
-                let nearest = self.over_rows(pick(name == "LAG"), &both[0].sql, Some(value), &modifiers)?;
+                let nearest = self.over_rows(&pick(name == "LAG"), &both[0].sql, None, &modifiers)?;
                 Typed::new(format!("coalesce({nearest}, {})", both[1].sql), ty)
             }
             _ => return Err(unsupported_arguments(name)),

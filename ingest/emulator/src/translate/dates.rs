@@ -185,7 +185,7 @@ fn timestamp_type(ty: Ty) -> Result<Ty> {
     Ty::NTZ.unify(ty)
 }
 
-fn timestamp(value: &Value) -> Result<Timestamp> {
+pub(super) fn timestamp(value: &Value) -> Result<Timestamp> {
     match value {
         Value::Timestamp(at) => Ok(*at),
         Value::Time(nanos) => Ok(Timestamp::from_wall_clock((*nanos).into(), None)),

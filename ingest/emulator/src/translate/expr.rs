@@ -5,6 +5,7 @@ use sqlparser::ast::{
     Query, Subscript, TrimWhereField, UnaryOperator,
 };
 
+use super::recursive::forbid_recursion_in;
 use super::{Field, Relation, Translator, Typed, fold, list, refuse};
 use crate::account::catalog::Name;
 use crate::failure::{Result, SqlError};
@@ -363,7 +364,8 @@ impl Translator<'_> {
 
     fn subquery(&mut self, query: &Query) -> Result<Relation> {
         self.footprint.not_incremental = Some("a subquery outside FROM");
-        self.query(query)
+        let relation = self.query(query)?;
+        forbid_recursion_in([&*relation.sql], "a subquery outside FROM").map(|()| relation)
     }
 
     /// SQLite would take the first of several rows.

@@ -8,6 +8,7 @@ use sqlparser::ast::{
 
 use super::functions::Call;
 use super::query::project;
+use super::recursive::forbid_recursion_in;
 use super::{Field, FromClause, Read, Relation, Translator, Typed, fold, fold_parts, list, refuse};
 use crate::account::access::{SYSTEM, Session};
 use crate::account::catalog::{Kind, Name, Object, Space, View};
@@ -96,6 +97,9 @@ impl Translator<'_> {
             _ => return Err(SqlError::unsupported(join)),
         };
         let mut right = self.table_factor(&join.relation, &left.fields)?;
+        let padded =
+            [(&left, "RIGHT"), (&right, "LEFT")].into_iter().filter(|side| kind == side.1 || kind == "FULL");
+        forbid_recursion_in(padded.map(|side| &*side.0.sql), "the optional side of an outer join")?;
         let mut fields = Vec::new();
         let on = match constraint {
             JoinConstraint::None => "1".to_owned(),

@@ -64,6 +64,9 @@ impl Translator<'_> {
         }
         let arguments = match (call.name.as_str(), &call.arguments[..], call.star) {
             ("SYSTEM$STREAM_HAS_DATA", [name], false) => return self.stream_has_data(name),
+            ("GET_DDL", [kind, name, rest @ ..], false) if rest.len() < 2 => {
+                return self.get_ddl(kind, name, rest.first().copied());
+            }
             ("OBJECT_CONSTRUCT" | "OBJECT_CONSTRUCT_KEEP_NULL", [], true) => {
                 let fields = self.scope()?.fields.iter().filter(|field| !field.hidden);
                 fields
@@ -135,6 +138,14 @@ impl Translator<'_> {
             ) => self.rounding(name, a, *digits as u8),
             ("LENGTH" | "LEN" | "OCTET_LENGTH", [a]) if matches!(a.ty, Ty::Binary(_)) => {
                 Ok(self.native_integer(format!("length({})", a.sql)))
+            }
+            ("REVERSE", [a]) if matches!(a.ty, Ty::Binary(_)) => {
+                Ok(self.call(name, vec![a.clone()], a.ty, |mut values| {
+                    if let Value::Binary(bytes) = &mut values[0] {
+                        bytes.reverse();
+                    }
+                    Ok(values.remove(0))
+                }))
             }
             ("HEX_ENCODE" | "BASE64_ENCODE" | "MD5" | "SHA2", [a]) if !matches!(a.ty, Ty::Binary(_)) => {
                 let bytes = self.call("utf-8", vec![a.clone()], Ty::BINARY, |mut v| {
@@ -211,6 +222,15 @@ impl Translator<'_> {
                 return self
                     .plain_function(&format!("{}_DECODE_BINARY", format.to_uppercase()), vec![value])
                     .map(Some);
+            }
+            (Ty::Number(..), None) if let [Typed { constant: Some(Value::Text(format)), .. }] = rest => {
+                return self.hex_number(value, format, !attempt.is_empty()).map(Some);
+            }
+            (Ty::Text(_), None)
+                if let [Typed { constant: Some(Value::Text(format)), .. }] = rest
+                    && attempt.is_empty() =>
+            {
+                return self.formatted_time(value, format, ty).map(Some);
             }
             _ => return Err(SqlError::unsupported(format_args!("{name} with a format"))),
         }

@@ -5,9 +5,12 @@
 mod aggregates;
 mod dates;
 mod expr;
+mod formats;
 mod from;
 mod functions;
+mod get_ddl;
 mod query;
+mod recursive;
 mod runtime;
 mod scalars;
 mod table_functions;
@@ -100,6 +103,8 @@ pub(crate) struct Step {
     pub label: String,
     pub table: String,
     pub sql: String,
+    /// Gives the rows that follow from those whose row ids are `?1` to `?2`.
+    pub recursive_member: Option<String>,
 }
 
 /// What a statement touches.

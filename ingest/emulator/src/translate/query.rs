@@ -6,6 +6,7 @@ use sqlparser::ast::{
     TopQuantity, WildcardAdditionalOptions,
 };
 
+use super::recursive::forbid_recursion_in;
 use super::{Field, FromClause, Relation, Step, Translator, Typed, fold, fold_parts, list, refuse};
 use crate::account::catalog::Name;
 use crate::failure::{Result, SqlError};
@@ -21,8 +22,13 @@ impl Translator<'_> {
         let outer_ctes = self.ctes.len();
         let mut definitions = Vec::new();
         if let Some(with) = &query.with {
-            refuse(with.recursive, "recursive CTEs")?;
             for cte in &with.cte_tables {
+                if with.recursive
+                    && let Some(stored) = self.recursive_cte(cte)?
+                {
+                    self.ctes.push((fold(&cte.alias.name), stored));
+                    continue;
+                }
                 let relation = self.query(&cte.query)?.renamed(Some(&cte.alias))?;
                 let name = self.fresh_name();
                 if self.scopes.is_empty() {
@@ -30,6 +36,7 @@ impl Translator<'_> {
                         label: fold(&cte.alias.name),
                         table: name.clone(),
                         sql: relation.sql,
+                        recursive_member: None,
                     });
                 } else {
                     definitions.push(format!("{name} AS ({})", relation.sql));
@@ -89,7 +96,7 @@ impl Translator<'_> {
         }
     }
 
-    fn set_expr(&mut self, body: &SetExpr) -> Result<Relation> {
+    pub(super) fn set_expr(&mut self, body: &SetExpr) -> Result<Relation> {
         self.deeper(|this| this.set_expr_here(body))
     }
 
@@ -186,6 +193,9 @@ impl Translator<'_> {
         let computed =
             outputs.iter().map(|output| &output.1).chain(&having).chain(&qualify).map(|value| &value.sql);
         self.check_grouping(&groups, computed.chain(order.iter().map(|key| &key.0)))?;
+        if !self.scope()?.aggregates.is_empty() {
+            forbid_recursion_in([&*from.sql], "a query with an aggregate")?;
+        }
 
         let distinct = matches!(select.distinct, Some(Distinct::Distinct));
         if qualify.is_none() && !distinct {

@@ -49,8 +49,11 @@ impl Runtime {
         let shared = runtime.clone();
         db.create_scalar_function("call", -1, flags, move |context| Ok(shared.call(context)?))?;
         db.create_window_function("exact_sum", 1, flags, Sum)?;
-        db.create_window_function("first_of", 1, flags, Pick(VecDeque::front))?;
-        db.create_window_function("last_of", 1, flags, Pick(VecDeque::back))?;
+        for (suffix, skips_nulls) in [("of", false), ("present", true)] {
+            let pick = |end| Pick { end, skips_nulls };
+            db.create_window_function(&*format!("first_{suffix}"), 1, flags, pick(VecDeque::front))?;
+            db.create_window_function(&*format!("last_{suffix}"), 1, flags, pick(VecDeque::back))?;
+        }
         Ok(runtime)
     }
 
@@ -134,8 +137,19 @@ impl WindowAggregate<Total, Value> for Sum {
 
 type Frame = VecDeque<Stored>;
 
-/// The value at one end of a frame. Unlike SQLite's own, it takes a FILTER, which gives IGNORE NULLS.
-struct Pick(fn(&Frame) -> Option<&Stored>);
+/// The value at one end of a frame.
+struct Pick {
+    end: fn(&Frame) -> Option<&Stored>,
+    /// A FILTER would not do: in a frame that starts after the current row, SQLite leaves out the first rows
+    /// that pass the filter, and not the first rows of the partition.
+    skips_nulls: bool,
+}
+
+impl Pick {
+    fn skips(&self, context: &Context<'_>) -> bool {
+        self.skips_nulls && matches!(context.get_raw(0), ValueRef::Null)
+    }
+}
 
 impl Aggregate<Frame, Option<Stored>> for Pick {
     fn init(&self, _: &mut Context<'_>) -> rusqlite::Result<Frame> {
@@ -143,7 +157,9 @@ impl Aggregate<Frame, Option<Stored>> for Pick {
     }
 
     fn step(&self, context: &mut Context<'_>, frame: &mut Frame) -> rusqlite::Result<()> {
-        frame.push_back(context.get(0)?);
+        if !self.skips(context) {
+            frame.push_back(context.get(0)?);
+        }
         Ok(())
     }
 
@@ -154,10 +170,13 @@ impl Aggregate<Frame, Option<Stored>> for Pick {
 
 impl WindowAggregate<Frame, Option<Stored>> for Pick {
     fn value(&self, frame: Option<&mut Frame>) -> rusqlite::Result<Option<Stored>> {
-        Ok(frame.and_then(|frame| self.0(frame).cloned()))
+        Ok(frame.and_then(|frame| (self.end)(frame).cloned()))
     }
 
-    fn inverse(&self, _: &mut Context<'_>, frame: &mut Frame) -> rusqlite::Result<()> {
+    fn inverse(&self, context: &mut Context<'_>, frame: &mut Frame) -> rusqlite::Result<()> {
+        if self.skips(context) {
+            return Ok(());
+        }
         frame.pop_front().map(drop).ok_or_else(|| SqlError::internal("empty window frame").into())
     }
 }

@@ -89,6 +89,12 @@ fn definition(name: &str) -> Option<(usize, &'static [Ty], Ty, Body)> {
         "BASE64_DECODE_BINARY" => (1, &[TEXT], BYTES, |a| {
             BASE64_STANDARD.decode(a.text(0)).map(Value::Binary).map_err(SqlError::data)
         }),
+        "TRY_HEX_DECODE_BINARY" => {
+            (1, &[TEXT], BYTES, |a| Ok(Value::parse(a.text(0), BYTES).unwrap_or_default()))
+        }
+        "TRY_BASE64_DECODE_BINARY" => {
+            (1, &[TEXT], BYTES, |a| Ok(BASE64_STANDARD.decode(a.text(0)).ok().map(Value::Binary).into()))
+        }
         "MD5" => (1, &[BYTES], TEXT, |a| digest(MessageDigest::md5(), a.bytes(0))),
         "SHA2" => (1, &[BYTES], TEXT, |a| digest(MessageDigest::sha256(), a.bytes(0))),
         "SQRT" => (1, &[Ty::Float], Ty::Float, |a| Ok(Value::Float(a.float(0).sqrt()))),

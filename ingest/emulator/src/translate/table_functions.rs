@@ -124,7 +124,7 @@ impl Translator<'_> {
         if tasks && name.len() > 1 {
             return Err(SqlError::invalid("TASK_NAME must be a name without database and schema."));
         }
-        self.account.runs(&self.session.role, since_ms, limit, |run| {
+        self.account.runs(&self.session.role, name.last().map(String::as_str), since_ms, limit, |run| {
             let named = run.object.0.ends_with(&name) && run.object.to_string().starts_with(&prefix);
             named && run.is_task == tasks && (!errors_only || run.error.is_some())
         })

@@ -195,7 +195,7 @@ impl<'a> Load<'a> {
     async fn ensure(&mut self, shape: &Shape) -> Result<(), Fault> {
         // A key that the stream has told is not an export's to change.
         let key = if self.shared.planned.key == Key::Unknown { shape.key.clone() } else { Key::Unknown };
-        let wanted = Shape { columns: shape.columns.clone(), key };
+        let wanted = Shape { key, ..shape.clone() };
         let columns = self.target.ensure(&self.shared.backfill.route, "", &wanted, Some(0)).await?.columns;
         if let Some(other) =
             columns.iter().find(|it| shape.columns.iter().any(|own| own.name == it.name && own.ty != it.ty))

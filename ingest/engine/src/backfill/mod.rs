@@ -1,4 +1,4 @@
-//! Loads exports into a changelog, beside a running sink, and then rebuilds the current state.
+//! Loads exports into a changelog, beside a running sink, and then refreshes the current state.
 //!
 //! Each file has a channel named after its content, whose token counts its rows. That is all the state
 //! there is: the same file again finds its token, and so does a load that was cut short.
@@ -14,9 +14,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use snowsink_decode::export::{Destination, ExportOptions, family_of};
+use snowsink_decode::export::{Destination, ExportOptions};
 use snowsink_decode::{Column, Key};
-use snowsink_snowflake::ddl::{Keyless, TableSpec};
+use snowsink_tables::{Keyless, TableSpec};
 use tokio::runtime::Handle;
 
 use self::load::Load;
@@ -46,7 +46,7 @@ pub struct Progress {
     pub rows: AtomicU64,
     pub rows_done: AtomicU64,
     pub is_loading: AtomicBool,
-    pub is_rebuilding: AtomicBool,
+    pub is_refreshing: AtomicBool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -108,19 +108,20 @@ impl Backfill {
         self.progress.is_loading.store(true, Relaxed);
         let reports = shared.load_all(&files);
         holder.abort();
-        // The hold stays after a failure: without the rebuild, a merge would bring back deleted keys.
+        ddl.forget(spec);
+        let released = runtime.block_on(ddl.hold_merges(spec, None));
         let reports = reports?;
 
-        self.progress.is_rebuilding.store(true, Relaxed);
-        ddl.forget(spec);
-        runtime.block_on(ddl.rebuild(spec)).map_err(|error| {
-            format!("the rows are in {}, but {error}. Then run `snowsink rebuild`", spec.changelog())
+        self.progress.is_refreshing.store(true, Relaxed);
+        released.and_then(|()| runtime.block_on(ddl.refresh(spec))).map_err(|error| {
+            format!("the rows are in {}, but the current state is not up to date: {error}", spec.changelog())
         })?;
         Ok(reports)
     }
 }
 
-/// Failing to is no reason to stop: the rebuild repairs whatever a merge does meanwhile.
+/// Each merge of backfilled rows reads their keys' history, so one at the end is cheapest. Failing to hold the
+/// others is no reason to stop.
 async fn hold_merges(target: &Target, spec: &TableSpec) {
     let until_ms = now_ms() + HOLD.as_millis() as i64;
     if let Err(error) = target.ddl.hold_merges(spec, Some(until_ms)).await {
@@ -170,8 +171,8 @@ impl Shared<'_> {
             self.warn(export, &format!("the table gains {}{basis}", names.join(", ")));
         }
         let is_lacking =
-            |name: &&str| !name.starts_with("__") && shape.columns.iter().all(|it| family_of(it) != *name);
-        let mut lacking: Vec<_> = known.iter().map(family_of).filter(is_lacking).collect();
+            |name: &&str| !name.starts_with("__") && shape.columns.iter().all(|it| it.field().0 != *name);
+        let mut lacking: Vec<_> = known.iter().map(|column| column.field().0).filter(is_lacking).collect();
         lacking.dedup();
         if !lacking.is_empty() {
             let keyless =
@@ -181,11 +182,8 @@ impl Shared<'_> {
                 &format!("there is no {}, which stays null in these rows{keyless}", lacking.join(", ")),
             );
         }
-        if shape.key == Key::Hash && route.spec.keyless == Keyless::Count {
-            self.warn(
-                export,
-                "with keyless = \"count\", a row that the stream has brought too is counted twice",
-            );
+        if shape.key == Key::Hash && route.spec.keyless != Keyless::Collapse && !known.is_empty() {
+            self.warn(export, "without a key, a row that is the same as one that the stream has brought is taken for that one");
         }
         self.planned.columns.extend(new);
         Ok(())

@@ -46,8 +46,8 @@ impl Wiring {
                 self.answer(ticket, async move {
                     let ensured = target.ensure(&route, &at.topic, &shape, as_of_ms).await;
                     Event::Ensured(ensured.map(|ensured| {
-                        if let Some(problem) = ensured.current_problem {
-                            drop(inbox.send(Inbox::CurrentProblem(route.spec.table.clone(), problem)));
+                        if ensured.health.problem.is_some() || !ensured.health.doubts.is_empty() {
+                            drop(inbox.send(Inbox::CurrentState(route.spec.table.clone(), ensured.health)));
                         }
                         ensured.columns
                     }))

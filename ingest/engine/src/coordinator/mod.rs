@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 
 use snowsink_snowflake::ObjectName;
-use snowsink_snowflake::ddl::Health;
+use snowsink_tables::Health;
 use table::Table;
 use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
@@ -211,7 +211,10 @@ impl Coordinator {
             Inbox::CurrentState(table, health) => self.with_table(&table, |table| table.checked(health)),
             Inbox::CurrentProblem(table, problem) => {
                 self.with_table(&table, |table| {
-                    table.checked(Health { problem: Some(problem), ..Health::default() })
+                    table.checked(Health {
+                        problem: Some(problem),
+                        ..table.report.current.clone().unwrap_or_default()
+                    })
                 });
             }
             // A second signal does not wait.

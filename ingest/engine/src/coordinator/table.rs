@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use snowsink_snowflake::ddl::Health;
+use snowsink_tables::Health;
 use tokio::task::AbortHandle;
 
 use crate::lane::Notice;
@@ -160,6 +160,10 @@ impl Table {
                 tracing::info!(table = self.name(), "the current-state table is in order again")
             }
             _ => {}
+        }
+        let known = self.report.current.as_ref().map_or(&[][..], |health| &health.doubts);
+        for cause in health.doubts.iter().filter(|cause| !known.contains(cause)) {
+            tracing::warn!("{} is in doubt: {cause}", self.route.spec.table);
         }
         self.report.current = Some(health);
     }

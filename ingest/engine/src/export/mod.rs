@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use snowsink_decode::export::{CsvExport, CsvFormat, Destination, ExportBatch, ExportOptions, ExportRows};
 use snowsink_decode::{Key, meta};
-use snowsink_snowflake::ddl::{Ddl, DdlError};
+use snowsink_tables::{Ddl, DdlError};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::Xxh3;
 

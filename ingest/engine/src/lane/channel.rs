@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use snowsink_snowflake::ndjson::Body;
 
 use super::protocol::{Notice, Request};
+use super::run::Orders;
 use crate::token::Token;
 
 /// Snowflake allows a channel 10 requests a second.
@@ -115,7 +116,7 @@ impl Channel {
     pub fn next_request(
         &mut self,
         base: &Token,
-        floor: i64,
+        (floor, orders): (i64, &Orders),
         bytes_per_second: u64,
         ids: &mut fastrand::Rng,
         now: Instant,
@@ -133,6 +134,9 @@ impl Channel {
                     floor: (*stripes > 1).then_some(if *solo { offset } else { floor }),
                     ..base.clone()
                 };
+                let end_token = token(body.last_offset);
+                let order = Some(orders.before(end_token.offset + 1));
+                let floor_order = end_token.floor.map(|floor| orders.before(floor + 1));
                 Request {
                     stripe: self.stripe,
                     body: body.bytes.clone(),
@@ -140,7 +144,7 @@ impl Channel {
                     uncompressed_len: body.uncompressed_len,
                     continuation: self.continuation.clone(),
                     start_token: token(body.first_offset),
-                    end_token: token(body.last_offset),
+                    end_token: Token { order, floor_order, ..end_token },
                     id: ids.u128(..),
                     attempt: 0,
                 }

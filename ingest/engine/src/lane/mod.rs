@@ -338,8 +338,9 @@ impl Lane {
             let (base, floor) = (run.base_token(), run.durable().map_or(-1, |next| next - 1));
             let pace = self.config.channel_bytes_per_second;
             let channels = run.channels.iter_mut();
-            let requests =
-                channels.filter_map(|c| c.next_request(&base, floor, pace, &mut self.request_ids, now));
+            let requests = channels.filter_map(|c| {
+                c.next_request(&base, (floor, &run.orders), pace, &mut self.request_ids, now)
+            });
             actions.extend(requests.map(Box::new).map(Action::Append));
             let highest = run.channels.iter().map(|channel| (base.epoch, channel.highest_sent)).max();
             self.highest_sent = self.highest_sent.max(highest);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use snowsink_decode::{Column, Shape};
+use snowsink_decode::{Column, OrderState, Shape};
 use snowsink_snowflake::ndjson::Body;
 use snowsink_snowflake::{ChannelStatus, Opened, Remedy};
 
@@ -130,6 +130,9 @@ pub struct Found {
     /// The tokens of the topic's other partitions, where this one has none for `identity`.
     pub siblings: Vec<Token>,
     pub witness: Witness,
+    pub partitions: u32,
+    /// From the changelog, where no token has the decoder's state.
+    pub stored_order: Option<OrderState>,
 }
 
 /// What the changelog itself says about a partition that has no token.
@@ -154,6 +157,9 @@ pub struct ReadPlan {
     /// `None` is the earliest record there is.
     pub from: Option<i64>,
     pub epoch: u32,
+    /// How many the topic has.
+    pub partitions: u32,
+    pub order: OrderState,
     pub columns: Vec<Column>,
     /// For each stripe of the stored layout, the offset up to which it has its rows already.
     pub committed: Vec<i64>,
@@ -194,6 +200,8 @@ pub struct Cut {
     /// Goes on stripe 0 alone, after all before it and before all after it has committed.
     pub solo: bool,
     pub dead_letters: Vec<DeadLetter>,
+    /// The decoder's state before each offset that a token or the group may resume from, in offset order.
+    pub orders: Vec<(i64, OrderState)>,
 }
 
 /// A record that cannot become a row.

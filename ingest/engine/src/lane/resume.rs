@@ -1,5 +1,7 @@
 //! Where a partition resumes: a pure decision over its tokens, the group's offset and the changelog.
 
+use snowsink_decode::OrderState;
+
 use super::protocol::{Found, GroupMark, LastRow, Witness};
 use crate::token::{Identity, Token};
 
@@ -14,6 +16,8 @@ pub struct Start {
     /// For each stripe of the stored layout, the offset up to which it has its rows.
     pub committed: Vec<i64>,
     pub expect: Option<LastRow>,
+    /// The decoder's state before `from`.
+    pub order: OrderState,
     pub basis: Basis,
     pub warning: Option<String>,
 }
@@ -45,7 +49,16 @@ impl Start {
 
     fn without_rows(identity: &Identity, epoch: u32, from: Option<i64>, basis: Basis) -> Self {
         let identity = identity.clone();
-        Self { identity, epoch, from, committed: vec![-1], expect: None, basis, warning: None }
+        Self {
+            identity,
+            epoch,
+            from,
+            committed: vec![-1],
+            expect: None,
+            order: OrderState::default(),
+            basis,
+            warning: None,
+        }
     }
 }
 
@@ -68,6 +81,30 @@ pub fn check_source(stored: &Token, identity: &Identity) -> Result<(), String> {
 
 /// `tokens` has an entry for each open channel. `stripes` is the configured layout.
 pub fn decide(found: &Found, tokens: &[Option<Token>], stripes: usize) -> Result<Start, Refusal> {
+    let start = position(found, tokens, stripes)?;
+    Ok(Start { order: order_before(&start, found, tokens), ..start })
+}
+
+/// The decoder's state at the place where reading goes on.
+fn order_before(start: &Start, found: &Found, tokens: &[Option<Token>]) -> OrderState {
+    let is_current =
+        |token: &&Token| token.epoch == start.epoch && token.identity.is_same_log(&start.identity);
+    let group = found
+        .group
+        .iter()
+        .filter(|mark| is_current(&&mark.token))
+        .map(|mark| (Some(mark.next - 1), mark.token.order));
+    let stored = tokens.iter().flatten().filter(is_current);
+    let stored =
+        stored.flat_map(|token| [(Some(token.offset), token.order), (token.floor, token.floor_order)]);
+    let exact =
+        group.chain(stored).find_map(|(after, order)| order.filter(|_| after.map(|it| it + 1) == start.from));
+    // A recreated topic may bring the old one's changes again, so it takes over that one's clock.
+    let nearest = newest(tokens.iter().flatten()).and_then(|token| token.order);
+    exact.or(found.stored_order).or(nearest).unwrap_or_default()
+}
+
+fn position(found: &Found, tokens: &[Option<Token>], stripes: usize) -> Result<Start, Refusal> {
     let identity = &found.identity;
     let group = found.group.as_ref().filter(|mark| mark.token.identity.is_same_log(identity));
     let Some(stored) = newest(tokens.iter().flatten()) else {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use snowsink_decode::{Column, Shape};
+use snowsink_decode::{Column, OrderState, Shape};
 
 use super::channel::{Channel, Queued};
 use super::protocol::{Action, Cut, DeadLetter, GroupMark};
@@ -19,6 +19,22 @@ const DEAD_LETTER_BYTES_AT_ONCE: usize = 2 << 20;
 pub enum Need {
     Ensure { shape: Arc<Shape>, as_of_ms: Option<i64> },
     Reopen,
+}
+
+/// The decoder's state before some offsets, lowest first. Never empty.
+#[derive(Debug)]
+pub struct Orders(VecDeque<(i64, OrderState)>);
+
+impl Orders {
+    pub fn before(&self, next: i64) -> OrderState {
+        self.0[self.0.partition_point(|(offset, _)| *offset <= next).saturating_sub(1)].1
+    }
+
+    fn forget_below(&mut self, next: i64) {
+        while self.0.get(1).is_some_and(|(offset, _)| *offset <= next) {
+            self.0.pop_front();
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -43,6 +59,7 @@ pub struct Run {
     storing: usize,
     pub store_at: Option<Instant>,
     read_upto: Option<i64>,
+    pub orders: Orders,
     stripes: usize,
 }
 
@@ -52,6 +69,7 @@ impl Run {
             // A position that rests on a record yet to be checked must not reach the group.
             read_upto: start.from.filter(|_| start.expect.is_none()),
             stripes: start.committed.len(),
+            orders: Orders([(i64::MIN, start.order)].into()),
             start,
             channels,
             columns_at_open,
@@ -70,6 +88,8 @@ impl Run {
     }
 
     pub fn push(&mut self, mut cut: Cut, now: Instant) {
+        self.orders.forget_below(self.durable().unwrap_or(i64::MIN));
+        self.orders.0.extend(cut.orders.drain(..));
         self.read_upto = self.read_upto.max(Some(cut.next));
         self.waiting_bytes += cut.dead_letters.iter().map(DeadLetter::bytes).sum::<usize>();
         self.dead_letters.extend(cut.dead_letters.drain(..));
@@ -120,7 +140,11 @@ impl Run {
             return None;
         }
         let chosen = self.start.basis == Basis::Chosen && offset == self.start.last_row();
-        Some(GroupMark { next, token: Token { offset, stripes: self.stripes, chosen, ..self.base_token() } })
+        let order = Some(self.orders.before(next));
+        Some(GroupMark {
+            next,
+            token: Token { offset, stripes: self.stripes, chosen, order, ..self.base_token() },
+        })
     }
 
     /// Hands waiting cuts to their channels, as far as is safe.

@@ -77,16 +77,18 @@ impl Lane {
                 self.enter(Phase::Connecting);
                 self.actions
                     .extend(warning.map(|text| (self.generation, Action::Notice(Notice::Warning(text)))));
-                self.begin(start, channels, columns);
+                self.begin(start, channels, columns, found.partitions);
             }
         }
         self.report_rejections(rejections, now);
     }
 
-    fn begin(&mut self, start: Start, channels: Vec<Channel>, columns: Vec<Column>) {
+    fn begin(&mut self, start: Start, channels: Vec<Channel>, columns: Vec<Column>, partitions: u32) {
         self.act(Action::Read(Box::new(ReadPlan {
             from: start.from,
             epoch: start.epoch,
+            partitions,
+            order: start.order,
             columns: columns.clone(),
             committed: start.committed.clone(),
             stripes: self.config.stripes,

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use snowsink_decode::meta;
-use snowsink_snowflake::ddl::TableSpec;
+use snowsink_decode::{OrderState, meta};
 use snowsink_snowflake::quote::{identifier, like, literal};
 use snowsink_snowflake::{ObjectName, OpenOptions, Opened, Remedy};
+use snowsink_tables::TableSpec;
 
 use super::Target;
 use crate::channel_name::{ChannelRole, channel_name};
@@ -95,7 +95,59 @@ impl Target {
                 ),
             ));
         }
-        Ok(Found { identity: facts.identity.clone(), group, columns, channels, siblings, witness })
+        let marked =
+            group.as_ref().filter(|mark| resume::newest(&tokens).is_none_or(|it| resume::follows(mark, it)));
+        let has_order = resume::newest(&tokens)
+            .into_iter()
+            .chain(marked.map(|mark| &mark.token))
+            .any(|it| it.order.is_some());
+        let has_rows = !tokenless
+            || matches!(witness, Witness::LastRow(_))
+            || marked.is_some_and(|mark| mark.token.chosen);
+        let stored_order = match columns.is_some() && has_rows && !has_order {
+            true => {
+                let epoch =
+                    resume::newest(&tokens).or(marked.map(|mark| &mark.token)).map(|token| token.epoch);
+                Some(self.stored_order(spec, at, epoch).await?)
+            }
+            false => None,
+        };
+        let (identity, partitions) =
+            (facts.identity.clone(), facts.partitions.iter().max().map_or(0, |last| *last as u32 + 1));
+        Ok(Found { identity, group, columns, channels, siblings, witness, partitions, stored_order })
+    }
+
+    /// What the changelog's rows tell of a decoder's state that no token has. Offsets count only in `epoch`.
+    async fn stored_order(
+        &self,
+        spec: &TableSpec,
+        at: &TopicPartition,
+        epoch: Option<u32>,
+    ) -> Result<OrderState, Fault> {
+        let of_change = |column| format!("MAX(IFF(__OP = 'R', NULL, {column}))");
+        let query = format!(
+            "SELECT {}, {}, MAX(IFF(COALESCE(__EPOCH, 0) = {}, __OFFSET, NULL)) FROM {} \
+             WHERE __PARTITION = {} AND (__TOPIC = {} OR __TOPIC IS NULL) AND {}",
+            of_change(meta::SOURCE_TS_MS),
+            of_change(meta::SOURCE_POS),
+            epoch.map_or(-1, i64::from),
+            spec.changelog(),
+            at.partition,
+            literal(&at.topic),
+            meta::IS_STREAMED,
+        );
+        let _turn = self.tables_in_sql.acquire().await;
+        let rows = match self.sql.execute(&query).await {
+            Ok(rows) => rows,
+            // Then any change from before now may be there.
+            Err(error) if error.sql_code().is_some() => {
+                return Ok(OrderState::after_rows(Some(crate::now_ms()), Some(i128::MAX), None));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let number = |at: usize| rows.data.first()?.get(at)?.as_deref()?.parse::<i128>().ok();
+        let word = |at| number(at)?.try_into().ok();
+        Ok(OrderState::after_rows(word(0), number(1), word(2)))
     }
 
     /// Fences the channel's last writer.

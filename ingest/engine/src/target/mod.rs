@@ -11,10 +11,10 @@ use std::time::Instant;
 
 pub use connect::Opening;
 use snowsink_decode::{Column, Shape};
-use snowsink_snowflake::ddl::{Ddl, DdlError, Ensured, TableSpec};
 use snowsink_snowflake::{
     Append, BinaryFormat, Error, ObjectName, Remedy, Session, SqlClient, StreamingClient,
 };
+use snowsink_tables::{Ddl, DdlError, Ensured, TableSpec};
 use tokio::sync::Semaphore;
 
 use crate::lane::{Fault, Request};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
-use snowsink_snowflake::ddl::{Health, TableSpec};
+use snowsink_tables::{DdlError, Health, TableSpec};
 
 use super::Target;
 use crate::backoff::Backoff;
@@ -12,6 +12,8 @@ use crate::inbox::Inbox;
 use crate::now_ms;
 
 const RECHECK_AFTER_PROBLEM: Duration = Duration::from_secs(30);
+/// Looking again at a refused rebuild wakes the warehouse.
+const CHECKS_SKIPPED_FOR_THE_USER: u32 = 12;
 /// Keeps a schedule that is open every second from asking Snowflake as often.
 const PAUSE_BETWEEN_MERGES: Duration = Duration::from_secs(2);
 /// With the backoff, about two minutes. After that the schedule decides again.
@@ -33,7 +35,9 @@ impl Target {
             let _turn = self.tables_in_sql.acquire().await;
             if self.settings.refresh_at_end {
                 self.ddl.refresh(spec).await.map_err(|error| error.to_string())?;
-            } else if self.owes_a_merge(spec) {
+            } else if !self.owes_a_merge(spec) {
+                self.ddl.show_first_rows(spec).await.map_err(|error| error.to_string())?;
+            } else {
                 self.ddl.merge(spec).await.map_err(|error| error.to_string())?;
             }
         }
@@ -54,8 +58,14 @@ pub async fn keep(target: Arc<Target>, spec: TableSpec, finite: bool, inbox: Sen
     let mut wait = if finite { interval } else { Duration::ZERO };
     loop {
         tokio::time::sleep(wait).await;
-        let health = target.maintain(&spec).await;
-        let longest = if health.problem.is_some() { interval.min(RECHECK_AFTER_PROBLEM) } else { interval };
+        let first_rows = target.ddl.show_first_rows(&spec).await;
+        let mut health = target.maintain(&spec).await;
+        health.problem = health.problem.or(first_rows.err().map(|error| error.to_string()));
+        let longest = match health.problem {
+            Some(_) if health.awaits_user => interval * CHECKS_SKIPPED_FOR_THE_USER,
+            Some(_) => interval.min(RECHECK_AFTER_PROBLEM),
+            None => interval,
+        };
         // Hundreds of tables that started together drift apart.
         wait = longest.mul_f64(0.75 + fastrand::f64() / 4.0);
         drop(inbox.send(Inbox::CurrentState(spec.table.clone(), health)));
@@ -72,6 +82,9 @@ pub async fn merge(target: Arc<Target>, spec: TableSpec, inbox: Sender<Inbox>) {
         for _ in 0..MERGE_ATTEMPTS {
             let Err(error) = target.ddl.merge(&spec).await else { break };
             drop(inbox.send(Inbox::CurrentProblem(spec.table.clone(), error.to_string())));
+            if matches!(error, DdlError::UnsafeRebuild(_)) {
+                break;
+            }
             tokio::time::sleep(backoff.next_wait()).await;
         }
     }

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
-use snowsink_decode::{Counts, DecodeError, Decoder, Origin, Record, Schemas, meta};
+use snowsink_decode::{Counts, DecodeError, Decoder, OrderState, Origin, Record, Schemas, meta};
 use snowsink_snowflake::ndjson::{Encoder, MAX_BODY_BYTES};
 
 use super::stripes::{Split, Striper};
@@ -59,6 +59,8 @@ pub struct Reader {
     open: Option<(i64, Instant)>,
     dead_letters: Vec<DeadLetter>,
     dead_bytes: usize,
+    /// The decoder's state before each record of the open cut.
+    orders: Vec<(i64, OrderState)>,
     tally: Tally,
 }
 
@@ -74,11 +76,12 @@ impl Reader {
         let origin = Origin {
             topic: at.topic.to_string(),
             partition: at.partition,
+            partitions: plan.partitions,
             epoch: plan.epoch,
             shared_table: route.spec.shared,
         };
         Self {
-            decoder: Decoder::new(route.decode.clone(), origin, &plan.columns, schemas),
+            decoder: Decoder::new(route.decode.clone(), origin, &plan.columns, schemas).resuming(plan.order),
             striper: Striper::new(plan.committed, plan.stripes),
             route,
             next: plan.from,
@@ -87,6 +90,7 @@ impl Reader {
             open: None,
             dead_letters: Vec::new(),
             dead_bytes: 0,
+            orders: Vec::new(),
             tally: Tally::default(),
         }
     }
@@ -132,6 +136,7 @@ impl Reader {
         {
             return Flow::Done;
         }
+        self.orders.push((offset, *self.decoder.state()));
         match self.decoder.push(record) {
             Err(DecodeError::NeedSchema(id)) => {
                 self.next = Some(offset);
@@ -206,11 +211,25 @@ impl Reader {
             Cut { first, next, dead_letters: std::mem::take(&mut self.dead_letters), ..Cut::default() };
         let mut tally = std::mem::take(&mut self.tally);
         let encoded = self.encode(&mut cut, &mut tally, tools);
+        cut.orders = self.resumable_orders(&cut);
         tools.reports.push(match encoded {
             Ok(()) => (Report::Cut(cut), tally),
             Err(reason) => (Report::Stopped(reason), Tally::default()),
         });
         if matches!(tools.reports.last(), Some((Report::Cut(_), _))) { Flow::Go } else { Flow::Done }
+    }
+
+    /// A partition resumes before or after a body, at a dead letter, or after the cut.
+    fn resumable_orders(&mut self, cut: &Cut) -> Vec<(i64, OrderState)> {
+        let all = std::mem::take(&mut self.orders);
+        let bodies = cut.bodies.iter().flat_map(|(_, body)| [body.first_offset, body.last_offset + 1]);
+        let mut offsets: Vec<_> = bodies.chain(cut.dead_letters.iter().map(|letter| letter.offset)).collect();
+        offsets.push(cut.next);
+        offsets.sort_unstable();
+        offsets.dedup();
+        let before =
+            |next: i64| all.get(all.partition_point(|(offset, _)| *offset < next)).map(|(_, order)| *order);
+        offsets.into_iter().map(|next| (next, before(next).unwrap_or(*self.decoder.state()))).collect()
     }
 
     fn encode(&mut self, cut: &mut Cut, tally: &mut Tally, tools: &mut Tools) -> Result<(), String> {

@@ -98,7 +98,16 @@ impl World<'_> {
                 let (group, columns) = (self.group.clone(), self.snowflake.columns.clone());
                 let stripes = if columns.is_some() { stripes } else { 0 };
                 let (channels, siblings, witness) = (Vec::new(), Vec::new(), Witness::NotAsked);
-                let found = Found { identity: identity(), group, columns, channels, siblings, witness };
+                let found = Found {
+                    identity: identity(),
+                    group,
+                    columns,
+                    channels,
+                    siblings,
+                    witness,
+                    partitions: 1,
+                    stored_order: None,
+                };
                 self.soon(Step::Open(ticket, Box::new(Connecting { found, stripes, has_rows })));
             }
             Action::Ensure { shape, .. } => {

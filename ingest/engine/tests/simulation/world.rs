@@ -10,9 +10,9 @@ use snowsink_engine::budget::Budget;
 use snowsink_engine::lane::{Event, GroupMark, Request};
 use snowsink_engine::settings::Route;
 use snowsink_engine::worker::Tools;
-use snowsink_snowflake::ddl::TableSpec;
 use snowsink_snowflake::ndjson::Encoder;
 use snowsink_snowflake::{BinaryFormat, ObjectName};
+use snowsink_tables::TableSpec;
 
 use crate::process::{Connecting, Process, Ticket};
 use crate::snowflake::Snowflake;

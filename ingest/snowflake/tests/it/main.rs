@@ -1,6 +1,5 @@
 //! The integration tests, as one binary.
 
-mod ddl;
 mod emulated;
 mod scripted;
 mod sign_in;

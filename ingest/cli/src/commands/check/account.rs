@@ -1,8 +1,8 @@
 //! Checks of the way into Snowflake: the credentials, the role, both hosts and the warehouse.
 
-use snowsink_snowflake::ddl::TableSpec;
 use snowsink_snowflake::quote::{identifier, like};
 use snowsink_snowflake::{Connection, Credentials, ObjectName, Session, SqlClient};
+use snowsink_tables::TableSpec;
 
 use super::report::Report;
 

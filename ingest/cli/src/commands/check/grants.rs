@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use snowsink_snowflake::Error;
-use snowsink_snowflake::ddl::{Grant, TableSpec};
 use snowsink_snowflake::quote::{identifier, resolve};
+use snowsink_tables::{Grant, TableSpec};
 
 use super::account::Account;
 use super::report::Report;

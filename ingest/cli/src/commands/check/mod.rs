@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use report::{Level, Report};
 use snowsink_engine::settings::Router;
 use snowsink_snowflake::ObjectName;
-use snowsink_snowflake::ddl::{CurrentMode, Ddl, TableSpec};
+use snowsink_tables::{CurrentMode, Ddl, TableSpec};
 
 use crate::config::Config;
 use crate::context::{Context, TargetArgs};

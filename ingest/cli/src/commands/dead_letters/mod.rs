@@ -26,7 +26,7 @@ pub struct Args {
 enum Command {
     /// List the records that could not become rows. This is the default.
     List(List),
-    /// Decode them again, send those that make rows now, and rebuild their current-state tables.
+    /// Decode them again, send those that make rows now, and refresh their current-state tables.
     Replay(Common),
 }
 

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
+use snowsink_decode::{OrderState, Shape};
 use snowsink_engine::budget::Budget;
 use snowsink_engine::channel_name::{ChannelRole, channel_name};
 use snowsink_engine::lane::resume::Start;
@@ -18,8 +19,8 @@ use snowsink_engine::source::TopicPartition;
 use snowsink_engine::target::Target;
 use snowsink_engine::token::Token;
 use snowsink_engine::worker::{Flow, Reader, Tools};
+use snowsink_snowflake::Remedy;
 use snowsink_snowflake::ndjson::Encoder;
-use snowsink_snowflake::{OpenOptions, Remedy};
 use tokio::runtime::Runtime;
 
 use super::store::{self, Letter, Store};
@@ -111,9 +112,9 @@ impl Replay<'_> {
         let by_partition: Vec<_> = letters.chunk_by(|a, b| a.at == b.at).collect();
         let partitions: Vec<_> =
             by_partition.iter().map(|letters| (&letters[0].at, group(&letters[0].at))).collect();
-        let positions = || self.runtime.block_on(Position::of(self.target, &route.spec, &partitions));
+        let positions = self.runtime.block_on(Position::of(self.target, &route.spec, &partitions))?;
 
-        for (letters, position) in by_partition.iter().zip(positions()?) {
+        for (letters, position) in by_partition.iter().zip(positions) {
             let known = position.newest().or_else(|| Some(position.group.clone()?.token));
             let start = known.and_then(|token| position.start(&token.identity, Vec::new(), 1).ok());
             let lane = Lane { at: &letters[0].at, route: &route, topic: topic.as_ref(), start };
@@ -122,21 +123,9 @@ impl Replay<'_> {
             }
         }
 
-        // A token keeps its `write` until the rebuild is over, so that the next replay makes up for a crash.
-        let written =
-            |position: &Position| position.token(ChannelRole::Replay).filter(|token| token.write.is_some());
-        let positions = positions()?;
-        if positions.iter().any(|position| written(position).is_some()) {
-            let rebuilt = self.runtime.block_on(self.target.ddl.rebuild(&route.spec));
-            rebuilt.context("the rows are in the changelog, but the current-state table is not rebuilt")?;
-        }
-        for ((at, _), position) in partitions.iter().zip(&positions) {
-            let Some(token) = written(position) else { continue };
-            let offset_token = Some(Token { write: None, ..token }.to_string());
-            let (pipe, channel) = (route.spec.pipe(), self.channel(at));
-            let options = OpenOptions { offset_token, ..OpenOptions::default() };
-            let mark = async || self.target.streaming.open(&pipe, &channel, options.clone()).await;
-            self.runtime.block_on(patiently(mark)).map_err(failure)?;
+        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Replayed)) {
+            let refreshed = self.runtime.block_on(self.target.ddl.refresh(&route.spec));
+            refreshed.context("the rows are in the changelog, but the current state is not up to date")?;
         }
         Ok(())
     }
@@ -219,6 +208,8 @@ impl Replay<'_> {
         let mut bodies = Vec::new();
         for cut in cuts {
             if let Some(shape) = cut.shape.filter(|_| !cut.bodies.is_empty()) {
+                // Old records must not pass for a migration.
+                let shape = Shape { schemas: Vec::new(), ..Shape::clone(&shape) };
                 let columns = target.ensure(lane.route, &lane.at.topic, &shape, cut.as_of_ms).await?.columns;
                 if !snowsink_engine::lane::holds(&columns, &shape) {
                     return Err(Fault::new(
@@ -257,7 +248,17 @@ impl Replay<'_> {
         let target = self.target;
         let Settings { tuning, registry, .. } = &target.settings;
         let columns = target.ddl.observe(&lane.route.spec).await?.unwrap_or_default();
-        let plan = ReadPlan { from: None, epoch, columns, committed: vec![-1], stripes: 1, expect: None };
+        let order = OrderState::replaying();
+        let plan = ReadPlan {
+            from: None,
+            epoch,
+            partitions: 0,
+            order,
+            columns,
+            committed: vec![-1],
+            stripes: 1,
+            expect: None,
+        };
         let route =
             Route { on_bad_record: OnBadRecord::Table, dead_letter_payload: false, ..lane.route.clone() };
         let mut reader = Reader::new(lane.at, Arc::new(route), plan, None, registry.schemas());

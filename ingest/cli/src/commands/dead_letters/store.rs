@@ -10,9 +10,9 @@ use snowsink_engine::lane::Fault;
 use snowsink_engine::source::TopicPartition;
 use snowsink_engine::target::Target;
 use snowsink_engine::target::dead_letters::{FORMAT, HEADER_PREFIX};
-use snowsink_snowflake::ddl::TableSpec;
 use snowsink_snowflake::quote::{identifier, literal};
 use snowsink_snowflake::{Error, Row, Rows};
+use snowsink_tables::TableSpec;
 
 use crate::config::Config;
 use crate::context::Context;

@@ -107,7 +107,7 @@ impl Table {
         let room = self.room();
         let decoder = self.decoders.entry(at.clone()).or_insert_with(|| {
             let (topic, shared_table) = (at.topic.to_string(), route.spec.shared);
-            let origin = Origin { topic, partition: at.partition, epoch: 0, shared_table };
+            let origin = Origin { topic, partition: at.partition, shared_table, ..Origin::default() };
             Decoder::new(route.decode.clone(), origin, &self.columns, tools.registry.schemas())
         });
         let (mut bad, mut stop) = (Vec::new(), None);

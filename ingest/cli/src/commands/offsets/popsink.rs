@@ -4,8 +4,8 @@ use anyhow::{Context as _, Result, bail};
 use snowsink_decode::meta;
 use snowsink_engine::inbox::Offsets;
 use snowsink_engine::source::TopicPartition;
-use snowsink_snowflake::ddl::CurrentMode;
 use snowsink_snowflake::quote::identifier;
+use snowsink_tables::CurrentMode;
 
 use super::takeover::Takeover;
 use super::{Common, Standing, Survey};

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 use snowsink_decode::meta::{self, OFFSET, PARTITION, SNOWFLAKE_TS_MS};
 use snowsink_engine::settings::Route;
-use snowsink_snowflake::ddl::{CurrentMode, Latest, TableSpec};
 use snowsink_snowflake::quote::identifier;
+use snowsink_tables::{CurrentMode, Latest, TableSpec};
 
 use super::Snowflake;
 use super::report::{Comparison, Report};
@@ -26,6 +26,11 @@ pub fn compare(snowflake: &Snowflake<'_>, route: &Route, refresh: bool, report: 
     };
     let Some(latest) = runtime.block_on(ddl.latest(spec))? else { return Ok(()) };
     let (status, comparison) = (runtime.block_on(ddl.status(spec))?, report.of(&spec.table, NAME));
+    for cause in &status.health.doubts {
+        comparison.differ(1, || {
+            format!("the table is in doubt: {cause}. Once it is right, run `snowsink clear-doubt`")
+        });
+    }
     if status.health.state.as_deref() == Some("HELD") {
         comparison.differ(1, || {
             "a backfill is running or was cut short; let it end, or run `snowsink rebuild`".into()

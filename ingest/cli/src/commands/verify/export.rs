@@ -6,11 +6,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result};
-use snowsink_decode::export::{Destination, ExportOptions, family_of};
+use snowsink_decode::export::{Destination, ExportOptions};
 use snowsink_decode::meta::{self, HASH};
 use snowsink_engine::export::{Export, destination};
 use snowsink_engine::settings::Route;
-use snowsink_snowflake::ddl::CurrentMode;
+use snowsink_tables::CurrentMode;
 
 use super::Snowflake;
 use super::report::Report;
@@ -71,7 +71,7 @@ impl Reading<'_> {
                 skipped += next.skipped;
                 self.lens
                     .fields
-                    .extend(next.batch.shape.columns.iter().map(|column| family_of(column).to_owned()));
+                    .extend(next.batch.shape.columns.iter().map(|column| column.field().0.to_owned()));
                 for mut row in self.fields.decoded(&next.batch) {
                     let number =
                         row.get(meta::OFFSET).and_then(|offset| offset.parse::<u64>().ok()).unwrap_or(0) + 1;
@@ -112,7 +112,7 @@ pub fn compare(
     if skipped > 0 {
         comparison.note("row(s) of the export skipped", skipped);
     }
-    let all_fields: HashSet<_> = reading.destination.columns.iter().map(family_of).collect();
+    let all_fields: HashSet<_> = reading.destination.columns.iter().map(|column| column.field().0).collect();
     if digests.is_empty() {
         reading.lens.fields.extend(all_fields.iter().map(|name| name.to_string()));
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result};
 use snowsink_decode::meta::{self, EPOCH, OFFSET, PARTITION, TOPIC};
-use snowsink_decode::{Column, DecodeError, Decoder, Origin};
+use snowsink_decode::{Column, DecodeError, Decoder, OrderState, Origin};
 use snowsink_engine::channel_name::ChannelRole;
 use snowsink_engine::settings::{OnBadRecord, Route};
 use snowsink_engine::source::TopicPartition;
@@ -153,6 +153,7 @@ fn lanes_of<'a>(
             partition: partition.at.partition,
             epoch,
             shared_table: spec.shared,
+            ..Origin::default()
         };
         lanes.push(Lane {
             snowflake,
@@ -203,6 +204,8 @@ struct Offset {
     in_source: bool,
     is_committed: bool,
     is_tombstone: bool,
+    /// A tombstone that comes first here makes a row that the sink, which saw more, may not have made.
+    may_follow_its_delete: bool,
     problem: Option<DecodeError>,
     expected: Vec<Row>,
     stored: Vec<Row>,
@@ -222,6 +225,7 @@ impl Lane<'_> {
             return Ok(());
         }
         let Snowflake { target, runtime } = self.snowflake;
+        let is_first = *self.decoder.state() == OrderState::default();
         let problem =
             target.settings.registry.push(runtime.handle(), &mut self.decoder, &record.as_record()).err();
         let is_committed =
@@ -233,7 +237,14 @@ impl Lane<'_> {
         let is_tombstone = record.value.is_none();
         self.window.insert(
             record.offset,
-            Offset { in_source: true, is_committed, is_tombstone, problem, ..Offset::default() },
+            Offset {
+                in_source: true,
+                is_committed,
+                is_tombstone,
+                may_follow_its_delete: is_tombstone && is_first,
+                problem,
+                ..Offset::default()
+            },
         );
         if self.decoder.bytes() >= window_bytes || self.window.len() >= WINDOW_RECORDS {
             self.compare_below(record.offset + 1, report)?;
@@ -264,6 +275,7 @@ impl Lane<'_> {
         }
         // Heartbeats and the like make no row and no table.
         window.retain(|_, it| !it.expected.is_empty() || !it.stored.is_empty() || it.problem.is_some());
+        window.retain(|_, it| !(it.may_follow_its_delete && it.stored.is_empty()));
         let lacks_rows = window.values().any(|it| it.stored.is_empty());
         let dead_letters = if lacks_rows { self.dead_letters(&offsets)? } else { HashSet::new() };
         for (offset, found) in window {
@@ -294,7 +306,7 @@ impl Lane<'_> {
     }
 
     fn judge(&mut self, offset: i64, found: Offset, is_dead_letter: bool, comparison: &mut Comparison) {
-        let Offset { in_source, is_committed, is_tombstone, problem, mut expected, mut stored } = found;
+        let Offset { in_source, is_committed, is_tombstone, problem, mut expected, mut stored, .. } = found;
         let is_absent = stored.is_empty() && !is_dead_letter;
         if is_absent && is_committed && problem.is_none() {
             let (first, _, records) = self.missing.unwrap_or((offset, offset, 0));
@@ -363,6 +375,8 @@ impl Lane<'_> {
 fn is_compared(column: &str, is_tombstone: bool, has_before: bool) -> bool {
     match column {
         meta::SNOWFLAKE_TS_MS | TOPIC | EPOCH => false,
+        // These depend on the records before, or are missing from the rows of format version 1.
+        meta::SCHEMA_ID | meta::ORDER_HINT | meta::SOURCE_SEQ | meta::RUN_ID => false,
         // A tombstone takes these from the records that the sink had read before it.
         meta::SOURCE_TS_MS | meta::SOURCE_POS => !is_tombstone,
         meta::BEFORE_DATA => has_before,

@@ -10,7 +10,6 @@ use arrow_array::types::{
 };
 use arrow_schema::DataType;
 use serde_json::value::RawValue;
-use snowsink_decode::export::family_of;
 use snowsink_decode::{Batch, Column, ColumnType, DecodeOptions, meta};
 use snowsink_snowflake::{ResultColumn, Rows};
 
@@ -50,10 +49,10 @@ impl Fields {
 
     fn learn(&mut self, columns: &[Column]) {
         for column in columns {
-            let holds_digits = column.ty == ColumnType::Varchar && column.source_type.starts_with("decimal");
+            let holds_digits = column.holds_digits();
             self.by_column.insert(
                 column.name.clone(),
-                Field { name: family_of(column).into(), ty: column.ty, holds_digits },
+                Field { name: column.field().0.into(), ty: column.ty, holds_digits },
             );
         }
     }

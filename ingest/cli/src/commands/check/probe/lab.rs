@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use snowsink_snowflake::ddl::{DdlError, TableSpec};
 use snowsink_snowflake::quote::{identifier, literal};
 use snowsink_snowflake::{
     Append, ChannelStatus, Connection, Error, ObjectName, OpenOptions, Remedy, Rows, Session,
 };
+use snowsink_tables::{DdlError, TableSpec};
 use uuid::Uuid;
 
 use crate::context::Context;

@@ -10,8 +10,8 @@ use anyhow::{Result, bail};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, stream};
 use lab::{Finding, Lab, Outcome};
-use snowsink_snowflake::ddl::CurrentMode::{self, Dynamic, DynamicQuery, Merge, Task};
-use snowsink_snowflake::ddl::TableSpec;
+use snowsink_tables::CurrentMode::{self, Dynamic, DynamicQuery, Merge, Task};
+use snowsink_tables::TableSpec;
 
 use super::report::{Level, Report};
 use crate::context::{Context, Signals};

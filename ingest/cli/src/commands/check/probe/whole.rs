@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use snowsink_decode::{DecodeOptions, Decoder, Origin, Record, Schemas};
 use snowsink_snowflake::OpenOptions;
-use snowsink_snowflake::ddl::{CurrentMode, Ddl, TableSpec};
 use snowsink_snowflake::ndjson::Encoder;
+use snowsink_tables::{CurrentMode, Ddl, TableSpec};
 
 use super::lab::Finding::{Breaks, Differs, Untested};
 use super::lab::{Finding, Judge, Lab, Outcome, expect};

@@ -1,0 +1,98 @@
+//! `__ORDER_HINT`: which changes the current state cannot take in the order of their offsets.
+
+use snowsink_model::{Arrival, OrderHint, OrderState, Traits};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::facts::{Fact, Facts};
+use super::rows::{Op, Stamp};
+use crate::Record;
+use crate::value::Value;
+
+/// A record whose rows are in the batch.
+pub(super) struct Written<'a> {
+    pub record: &'a Record<'a>,
+    pub op: Op,
+    pub facts: &'a Facts<'a>,
+    pub stamp: &'a Stamp<'a>,
+    pub place_in_commit: Option<i128>,
+    pub is_tombstone: bool,
+    pub orders_by_offset: bool,
+    /// Set for a table without a key.
+    pub keyless_run: Option<u32>,
+    pub updates_key: bool,
+}
+
+impl Written<'_> {
+    /// Also moves the partition's state past the record.
+    #[inline]
+    pub fn hint(&self, state: &mut OrderState, traits: &mut Traits) -> Option<OrderHint> {
+        let Stamp { offset, source_ms, processed_ms, position, .. } = *self.stamp;
+        state.deleted_key = self.record.key.filter(|_| self.op == Op::Delete).map(digest);
+        let snapshot = state.snapshot.take();
+        let hint = if self.op == Op::Read {
+            self.keyless_run.and_then(|_| self.snapshot_start(snapshot, state))
+        } else if self.is_tombstone && self.facts[Fact::SourceMs].is_null() {
+            Some(OrderHint::Tombstone)
+        } else {
+            let is_late = state.advance(&Arrival {
+                source_ms,
+                emitted_ms: processed_ms.unwrap_or(0),
+                position,
+                commit_order: position
+                    .map(|position| self.facts.commit_order(position, self.place_in_commit)),
+                keyless_run: self.keyless_run,
+            });
+            (is_late && (position.is_some() || !self.orders_by_offset)).then_some(OrderHint::Late)
+        };
+        let hint = match state.has_passed(offset) {
+            _ if self.updates_key => OrderHint::KeyUpdate,
+            true => OrderHint::Late,
+            false => hint?,
+        };
+        *match hint {
+            OrderHint::Late => &mut traits.late_changes,
+            OrderHint::Tombstone => &mut traits.tombstones,
+            OrderHint::KeyUpdate => &mut traits.key_updates,
+            OrderHint::Snapshot | OrderHint::SnapshotFirst => &mut traits.truncates,
+        } = true;
+        Some(hint)
+    }
+
+    /// A full snapshot takes the place of a keyless table's rows, which nothing else could match it with.
+    fn snapshot_start(&self, running: Option<u32>, state: &mut OrderState) -> Option<OrderHint> {
+        let marker = if let Value::Text(marker) = self.facts[Fact::Snapshot] { marker } else { "" };
+        if marker == "incremental" {
+            return None;
+        }
+        let this = digest(&self.stamp.position.unwrap_or(-1).to_le_bytes());
+        state.snapshot = (!marker.starts_with("last")).then_some(this);
+        match marker.starts_with("first") {
+            true => Some(OrderHint::SnapshotFirst),
+            false => (running != Some(this)).then_some(OrderHint::Snapshot),
+        }
+    }
+
+    /// Under a deferred primary key, PostgreSQL lets a row take a key before the row that has it gives it up.
+    #[inline]
+    pub fn may_swap_keys(&self, state: &OrderState) -> bool {
+        self.op == Op::Delete
+            && !self.is_tombstone
+            && state.clock_ms == Some(self.stamp.source_ms)
+            && !self.facts[Fact::Lsn].is_null()
+    }
+}
+
+pub(super) fn has_new_key(record: &Record<'_>) -> bool {
+    record.headers.get("__debezium.newkey").is_some()
+}
+
+/// `__RUN_ID`, which changes when the connector restarts. 0 where the connector does not tell.
+pub(super) fn connector_run(record: &Record<'_>) -> u32 {
+    record.headers.get("__debezium.context.runId").map_or(0, |run| digest(run).max(1))
+}
+
+/// A stored format, since tokens and rows hold it.
+#[inline]
+pub(super) fn digest(bytes: &[u8]) -> u32 {
+    xxh3_64(bytes) as u32
+}

@@ -1,0 +1,109 @@
+//! What a table's records have been seen to do. Each trait calls for SQL that other tables go without.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+
+/// Nothing here is ever taken back, so the traits that several processes found can be joined in any order.
+#[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traits {
+    /// Truncates, or the snapshots of a keyless table, which empty it too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub truncates: bool,
+    /// Rows with the hint `late`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late_changes: bool,
+    /// Rows with the hint `tombstone`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tombstones: bool,
+    /// Rows with the hint `key_update`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key_updates: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub backfills: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub null_keys: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub several_partitions: bool,
+    /// A key's records are not all where Kafka's default partitioner puts them today.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scattered_keys: bool,
+    /// With more than one of either, a key has been in more than one partition.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partition_counts: BTreeSet<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub key_encodings: BTreeSet<u32>,
+    /// Records go back and forth between schemas, which no migration explains.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mixed_schemas: bool,
+    /// Fields that have come as a TOAST placeholder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub placeholders: BTreeSet<String>,
+    /// A placeholder has stood for a value that is under another key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub placeholders_across_keys: bool,
+    /// Fields that the before-images of a keyless table may lack.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsent_in_before: BTreeSet<String>,
+    /// Fields that records without a schema have had a null in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nullable: BTreeSet<String>,
+    /// By column, the longest of the decimals that it holds as text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub digits: BTreeMap<String, Digits>,
+    /// Why the current state may differ from the source, and the time of the last record that said so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubts: BTreeMap<String, i64>,
+}
+
+/// Before and after the point.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Digits {
+    pub whole: u32,
+    pub fraction: u32,
+}
+
+impl Digits {
+    /// Stands for text that is no number.
+    pub const ANY_TEXT: Self = Self { whole: 1000, fraction: 0 };
+
+    /// Rounded up, so that a column's record is not broken again and again.
+    pub fn at_least(whole: usize, fraction: usize) -> Self {
+        let whole = if whole > 36 { whole } else { whole.next_multiple_of(6) };
+        Self { whole: whole.min(1000) as u32, fraction: fraction.next_multiple_of(4).min(1000) as u32 }
+    }
+
+    pub fn widen(&mut self, other: Self) {
+        *self = Self { whole: self.whole.max(other.whole), fraction: self.fraction.max(other.fraction) };
+    }
+}
+
+impl Traits {
+    pub fn join(&mut self, other: &Self) {
+        self.truncates |= other.truncates;
+        self.late_changes |= other.late_changes;
+        self.tombstones |= other.tombstones;
+        self.key_updates |= other.key_updates;
+        self.backfills |= other.backfills;
+        self.null_keys |= other.null_keys;
+        self.several_partitions |= other.several_partitions;
+        self.scattered_keys |= other.scattered_keys;
+        self.partition_counts.extend(&other.partition_counts);
+        self.key_encodings.extend(&other.key_encodings);
+        self.mixed_schemas |= other.mixed_schemas;
+        self.placeholders.extend(other.placeholders.iter().cloned());
+        self.placeholders_across_keys |= other.placeholders_across_keys;
+        self.unsent_in_before.extend(other.unsent_in_before.iter().cloned());
+        self.nullable.extend(other.nullable.iter().cloned());
+        for (column, digits) in &other.digits {
+            self.digits.entry(column.clone()).or_default().widen(*digits);
+        }
+        for (cause, ms) in &other.doubts {
+            let latest = self.doubts.entry(cause.clone()).or_insert(*ms);
+            *latest = (*latest).max(*ms);
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! The one place that changes objects: look, plan, run, and look again until nothing is left to do.
+
+use std::collections::BTreeMap;
+
+use snowsink_model::Key;
+use snowsink_snowflake::quote::identifier;
+
+use crate::error::{DdlError, NOT_GRANTED};
+use crate::observe::{Derived, Execute, Intake, Observer, Pipe};
+use crate::plan::{self, Arrival, Context, MISSED_ROWS, Planner, Step, Way};
+use crate::source::Source;
+use crate::spec::{CurrentMode, TableSpec};
+use crate::sql::Model;
+
+/// An undisturbed change takes seven at most; the rest is for races with other processes.
+const MAX_ROUNDS: usize = 16;
+
+/// Places in [`Settled::failures`].
+pub(crate) const CURRENT: usize = 0;
+pub(crate) const HISTORY: usize = 1;
+
+/// How a table was left.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settled {
+    pub intake: Intake,
+    pub source: Source,
+    pub derived: Derived,
+    pub refused: Vec<Way>,
+    /// What is wrong with `T`, and with the history. Each is then left alone; the rest goes on.
+    pub failures: [Option<DdlError>; 2],
+    /// Why a table that has now been resumed or rebuilt had stopped.
+    pub last_failure: Option<String>,
+    /// A rebuild waits for the next merge.
+    pub rebuild_is_due: bool,
+    /// A dynamic table was made where there was none.
+    pub is_new: bool,
+    /// Why `T` may differ from the source, each with the time of its latest sign.
+    pub doubts: BTreeMap<String, i64>,
+}
+
+impl Settled {
+    pub fn problem(&self) -> Option<&DdlError> {
+        self.failures.iter().flatten().next()
+    }
+}
+
+pub(crate) struct Convergence<'a, S> {
+    observer: Observer<'a, S>,
+    arrival: Option<Arrival<'a>>,
+    context: Context,
+    state: Settled,
+    /// A pipe that has its topic never changes again.
+    seen_pipe: Option<Pipe>,
+    /// The changelog's columns and the rules when we last redefined `T` in place.
+    defined_for: Option<Vec<String>>,
+}
+
+impl<'a, S: Execute> Convergence<'a, S> {
+    pub fn new(
+        observer: Observer<'a, S>,
+        arrival: Option<Arrival<'a>>,
+        remembered: Source,
+        context: Context,
+    ) -> Self {
+        let state = Settled { source: remembered, ..Settled::default() };
+        Self { observer, arrival, context, state, seen_pipe: None, defined_for: None }
+    }
+
+    /// Fails only for the changelog and the pipe.
+    pub async fn settle(mut self) -> Result<Settled, DdlError> {
+        for _ in 0..MAX_ROUNDS {
+            let steps = self.look().await?;
+            if !steps.is_empty() {
+                self.run(&steps).await?;
+            } else if !self.survey().await && !self.advance_derived().await {
+                return Ok(self.finish());
+            }
+        }
+        let unsettled = DdlError::Unsettled(self.observer.spec.table.clone());
+        if !self.look().await?.is_empty() {
+            return Err(unsettled);
+        }
+        self.state.failures[CURRENT].get_or_insert(unsettled);
+        Ok(self.finish())
+    }
+
+    /// The statements that `settle` would start with, and those that follow from them for certain.
+    pub async fn preview(mut self) -> Result<(Vec<Step>, Settled), DdlError> {
+        let mut steps = self.look().await?;
+        self.context.merging = true;
+        if let Some(model) =
+            self.model().filter(|model| model.is_unsurveyed() && model.spec.mode().needs_warehouse())
+        {
+            let [query, ..] = model.survey().queries;
+            steps.push(Step::new(self.surveying(), query));
+            return Ok((steps, self.finish()));
+        }
+        for part in [CURRENT, HISTORY] {
+            match self.plan_derived(part).await {
+                Ok(more) => steps.extend(more),
+                Err(error) => self.state.failures[part] = Some(error),
+            }
+        }
+        Ok((steps, self.finish()))
+    }
+
+    fn finish(self) -> Settled {
+        let doubts = self.model().map(|model| model.doubts).unwrap_or_default();
+        Settled { refused: self.context.refused, doubts, ..self.state }
+    }
+
+    /// `None` unless something is to be made from the changelog, and can be.
+    fn model(&self) -> Option<Model<'_>> {
+        let spec = self.observer.spec;
+        (spec.mode() != CurrentMode::None || spec.history)
+            .then(|| spec.model(&self.state.intake, &self.state.source))?
+    }
+
+    fn surveying(&self) -> String {
+        format!("survey the older rows of {}", self.observer.spec.changelog())
+    }
+
+    /// Finds the rules that rows from before the hints need. Whether it did, and so takes another look.
+    async fn survey(&mut self) -> bool {
+        let is_due = |model: &Model<'_>| model.is_unsurveyed() && self.state.problem().is_none();
+        let Some(survey) = self.model().filter(is_due).map(|model| model.survey()) else { return false };
+        let mut answers: [_; 3] = Default::default();
+        for (query, answer) in survey.queries.iter().zip(&mut answers) {
+            match self.observer.run(|| self.surveying(), query).await {
+                Ok(rows) => *answer = rows,
+                // A view needs no warehouse, and is right with every rule.
+                Err(error) if error.sql_code().is_some() && !self.observer.spec.mode().needs_warehouse() => {
+                    return false;
+                }
+                Err(error) => {
+                    self.state.failures = [Some(error.clone()), Some(error)];
+                    return false;
+                }
+            }
+        }
+        survey.apply(&answers, &mut self.state.source);
+        true
+    }
+
+    /// Observes, and plans the changelog and the pipe. The changelog is read last, so that it has every column
+    /// of the `T` that we saw.
+    async fn look(&mut self) -> Result<Vec<Step>, DdlError> {
+        let derived = self.observer.derived(false).await;
+        let intake = self.observer.intake_with(self.seen_pipe.take()).await?;
+        self.seen_pipe = intake.pipe.clone().filter(|_| intake.first_topic().is_some());
+        match derived {
+            Ok(derived) => self.state.derived = derived,
+            Err(error) => self.state.failures = [Some(error.clone()), Some(error)],
+        }
+        let dynamic = self.state.derived.current.as_ref().and_then(|current| current.dynamic.as_ref());
+        if let Some(failure) = dynamic.and_then(|dynamic| dynamic.failure.as_ref()) {
+            self.state.last_failure = Some(failure.message.clone());
+        }
+        if let Some(failure) = self.state.derived.task.as_ref().and_then(|task| task.failure.as_ref()) {
+            self.state.last_failure = Some(failure.clone());
+        }
+        if let (Key::Unknown, Some(definition)) = (&self.state.source.key, self.state.derived.definition()) {
+            self.state.source.key = definition.key.clone();
+        }
+        if let Some(kept) = self.state.derived.definition().and_then(|definition| definition.source.as_ref())
+        {
+            self.state.source.join(kept);
+        }
+        let plan =
+            plan::intake(self.observer.spec, self.arrival, &intake, &self.state.source, &self.context)?;
+        (self.state.intake, self.state.source) = (plan.after, plan.source);
+        Ok(plan.steps)
+    }
+
+    /// Whether it takes another look.
+    async fn advance_derived(&mut self) -> bool {
+        let mut must_look = false;
+        for part in [CURRENT, HISTORY] {
+            let outcome = match self.plan_derived(part).await {
+                Ok(steps) if steps.is_empty() => continue,
+                Ok(steps) => {
+                    must_look |= steps.iter().any(|step| !step.is_last);
+                    self.run_derived(part, &steps).await
+                }
+                Err(error) => {
+                    if part == CURRENT && matches!(error, DdlError::UnsafeRebuild(_)) {
+                        self.stop_outdated().await;
+                    }
+                    Err(error)
+                }
+            };
+            self.state.failures[part] = outcome.err();
+        }
+        must_look
+    }
+
+    async fn plan_derived(&mut self, part: usize) -> Result<Vec<Step>, DdlError> {
+        if self.state.failures[part].is_some() {
+            return Ok(Vec::new());
+        }
+        if part == CURRENT && self.context.rebuild.is_none() && self.has_missed_rows().await? {
+            self.context.rebuild = Some(MISSED_ROWS);
+        }
+        self.context.build = uuid::Uuid::new_v4().simple().to_string();
+        let (Some(model), Some(changelog)) = (self.model(), &self.state.intake.changelog) else {
+            return Ok(Vec::new());
+        };
+        let (derived, spec) = (&self.state.derived, self.observer.spec);
+        let planner = Planner { model: &model, changelog, derived, context: &self.context };
+        let must_wait = part == CURRENT && planner.must_wait_for_merge();
+        let (steps, name, old) = match part {
+            HISTORY => (planner.history()?, spec.history_table(), &derived.history),
+            _ if must_wait => (Vec::new(), spec.table.clone(), &derived.current),
+            _ => (planner.current()?, spec.table.clone(), &derived.current),
+        };
+        if let Some((step, old)) = steps.iter().find(|step| step.replaces).zip(old.as_ref()) {
+            self.observer.check_protection(&name, old.kind, &step.action).await?;
+            if part == CURRENT && step.way != Some(Way::BackfillFromClone) && !self.context.accepts_loss {
+                self.observer.check_rows(&model, old, &step.action).await?;
+            }
+        }
+        if part == CURRENT {
+            self.state.rebuild_is_due = must_wait;
+        }
+        Ok(steps)
+    }
+
+    /// A table that needs a rebuild and cannot have it keeps its rows, rather than take new ones wrongly.
+    async fn stop_outdated(&self) {
+        let (Some(model), Some(changelog)) = (self.model(), &self.state.intake.changelog) else { return };
+        let planner =
+            Planner { model: &model, changelog, derived: &self.state.derived, context: &self.context };
+        if let Some(step) = planner.suspend_outdated()
+            && let Err(error) = self.observer.apply(&step).await
+        {
+            tracing::warn!("{error}");
+        }
+    }
+
+    async fn run_derived(&mut self, part: usize, steps: &[Step]) -> Result<(), DdlError> {
+        if !self.run(steps).await? {
+            return Ok(());
+        }
+        let is_redefined =
+            |step: &Step| matches!(step.way, Some(Way::CreateOrAlter | Way::BackfillFromClone));
+        if part == HISTORY {
+            self.context.rebuild_history = false;
+        } else if self.context.rebuild.take().is_some() {
+            self.defined_for = None;
+        } else if steps.iter().any(is_redefined) && self.defined_for.is_none() {
+            let columns = self.state.intake.changelog.iter().flat_map(|changelog| &changelog.columns);
+            let rules =
+                self.model().map(|model| model.rules()).unwrap_or_default().into_iter().map(|(name, _)| name);
+            self.defined_for = Some(columns.map(|column| column.name().into()).chain(rules).collect());
+        }
+        self.state.is_new |= part == CURRENT && self.state.derived.current.is_none();
+        Ok(())
+    }
+
+    /// Whether the changelog has rows for a column or a rule that `T` gained in place. Such rows are held back
+    /// until `T` is ready for them, so any came through a failure or a race, and a refresh may have passed them.
+    /// The same goes for what another process added while we redefined `T`: we may have undone it.
+    async fn has_missed_rows(&self) -> Result<bool, DdlError> {
+        let (Some(old), Some(model), Some(changelog)) =
+            (self.state.derived.definition(), self.model(), &self.state.intake.changelog)
+        else {
+            return Ok(false);
+        };
+        let is_doubtful = |name: &str| {
+            old.unverified.iter().any(|unverified| unverified == name)
+                || self.defined_for.as_ref().is_some_and(|known| !known.iter().any(|known| known == name))
+        };
+        // The sink's own merges take a new rule at once, and the others only once they are redefined.
+        let kept = old.rules.clone().unwrap_or_else(|| model.rules_of_version_1());
+        let is_unnoticed = old.rules.is_none() || old.mode == CurrentMode::Task;
+        let rules = model
+            .rules()
+            .into_iter()
+            .filter(|(name, _)| is_doubtful(name) || (is_unnoticed && !kept.contains(name)));
+        let mut queries: Vec<_> = rules.map(|(_, query)| query).collect();
+
+        let name = self.observer.spec.changelog();
+        let columns = changelog.columns.iter().map(|column| column.name()).filter(|name| is_doubtful(name));
+        let counts: Vec<_> = columns.map(|column| format!("COUNT({})", identifier(column))).collect();
+        queries.extend((!counts.is_empty()).then(|| format!("SELECT {} FROM {name}", counts.join(", "))));
+        for query in queries {
+            if self
+                .observer
+                .count(|| format!("look for rows of {name} that a refresh has missed"), &query)
+                .await?
+                > 0
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// False if a step was refused and the next plan takes another way.
+    async fn run(&mut self, steps: &[Step]) -> Result<bool, DdlError> {
+        for step in steps {
+            let Err(error) = self.observer.apply(step).await else { continue };
+            if let Some(undo) = &step.undo {
+                drop(self.observer.run(String::new, undo).await);
+            }
+            match step.way {
+                Some(Way::AddColumn) if error.sql_code() != Some(NOT_GRANTED) => return Err(error),
+                Some(way) if way == Way::AddColumn || error.is_refusal() => {
+                    tracing::warn!("{error}; trying another way");
+                    self.context.refused.push(way);
+                    return Ok(false);
+                }
+                _ => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl<S: Execute> Observer<'_, S> {
+    pub async fn apply(&self, step: &Step) -> Result<(), DdlError> {
+        tracing::info!("{}", step.action);
+        self.run_step(step).await
+    }
+
+    /// For routine work, which is not worth a line in the log.
+    pub async fn run_step(&self, step: &Step) -> Result<(), DdlError> {
+        self.run(|| step.action.clone(), &step.sql).await.map(drop)
+    }
+}
+
+impl TableSpec {
+    /// `None` until there is a changelog and its key is known.
+    pub(crate) fn model<'a>(&'a self, intake: &'a Intake, source: &'a Source) -> Option<Model<'a>> {
+        let first_topic = intake.first_topic().unwrap_or_default();
+        Model::new(self, &intake.changelog.as_ref()?.columns, source, first_topic)
+    }
+}

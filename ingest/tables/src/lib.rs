@@ -1,0 +1,28 @@
+//! The objects that a table needs in Snowflake, and their upkeep.
+//!
+//! `observe` reads what exists, `plan` turns that and the wanted state into statements, and `converge` runs
+//! them and looks again until none is left. No step relies on an earlier one having been ours, which is
+//! what makes a crash or a second process safe. `source` keeps what the records have told, `migrations`
+//! reads the source's migrations from that, and `sql` has the merge rules.
+
+mod columns;
+mod converge;
+mod error;
+mod health;
+mod mark;
+mod migrations;
+mod observe;
+mod plan;
+mod run;
+mod safety;
+mod schedule;
+mod source;
+mod spec;
+mod sql;
+
+pub use error::DdlError;
+pub use health::{Health, Status};
+pub use observe::Execute;
+pub use plan::{DropPlan, Step};
+pub use run::{Ddl, Ensured, Latest};
+pub use spec::{CurrentMode, Deletes, Grant, Keyless, Order, TableSpec, default_table_name};

@@ -1,0 +1,308 @@
+//! The changelog and its pipe.
+
+use std::collections::HashSet;
+
+use snowsink_model::{Key, Shape, meta};
+
+use super::{Context, Step, Way, add_column, claim, column_list};
+use crate::columns::{Described, field_of};
+use crate::error::DdlError;
+use crate::mark::{Mark, Owner};
+use crate::observe::{Changelog, Intake, Pipe};
+use crate::source::{Source, UnhintedRows};
+use crate::spec::TableSpec;
+use snowsink_snowflake::quote;
+
+/// Rows that are about to be sent.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival<'a> {
+    /// Empty for a backfill.
+    pub topic: &'a str,
+    pub shape: &'a Shape,
+    /// The source's time of the newest.
+    pub as_of_ms: Option<i64>,
+}
+
+pub(crate) struct IntakePlan {
+    pub steps: Vec<Step>,
+    /// The objects as the steps will leave them.
+    pub after: Intake,
+    pub source: Source,
+}
+
+/// `remembered` is what this process knows, which the changelog's mark may have lost or may be unable to hold.
+pub(crate) fn intake(
+    spec: &TableSpec,
+    arrival: Option<Arrival<'_>>,
+    observed: &Intake,
+    remembered: &Source,
+    context: &Context,
+) -> Result<IntakePlan, DdlError> {
+    check(spec, arrival, observed)?;
+    let (mut steps, mut after) = (Vec::new(), observed.clone());
+    let known = observed.changelog.as_ref().map_or(&[][..], |changelog| &changelog.columns);
+    let recorded = observed.changelog.as_ref().and_then(Changelog::source);
+    let missing = if arrival.is_some() || recorded.is_some() {
+        missing_columns(spec, arrival, known)
+    } else {
+        Vec::new()
+    };
+    let columns = [known, &missing].concat();
+    let mut source = recorded.unwrap_or(remembered).clone();
+    match &observed.changelog {
+        None => {
+            source = Source { key: source.key, unhinted_rows: Some(UnhintedRows::None), ..Source::default() }
+        }
+        Some(_) if source.unhinted_rows.is_none() => {
+            let is_first =
+                |column: &&Described| column.is_source() && field_of(column, known) == column.name();
+            source
+                .begin_after_rows(known.iter().filter(is_first).map(|column| column.name().into()).collect());
+        }
+        Some(_) => {}
+    }
+    if recorded.is_some() {
+        source.join(remembered);
+    }
+    let mut source = learn(spec, arrival, &source, &columns, !missing.is_empty());
+    if let Some(arrival) = arrival {
+        note_schemas(arrival.shape, &mut source, context.now_ms);
+    }
+
+    let name = spec.changelog();
+    let mark = Mark::Changelog(source.clone());
+    let cluster_by =
+        source.cluster_by.iter().map(|name| quote::identifier(name)).collect::<Vec<_>>().join(", ");
+    match &mut after.changelog {
+        None if arrival.is_none() => {}
+        None => {
+            let sql = format!(
+                "CREATE TABLE IF NOT EXISTS {name} {}{}\n\
+                 ENABLE_SCHEMA_EVOLUTION = TRUE CHANGE_TRACKING = {} ERROR_LOGGING = TRUE\n{}",
+                column_list(columns.iter().map(Described::definition)),
+                if cluster_by.is_empty() { String::new() } else { format!(" CLUSTER BY ({cluster_by})") },
+                boolean(spec.change_tracking),
+                mark.clause(),
+            );
+            steps.push(Step::new(format!("create the changelog {name}"), sql));
+            after.changelog = Some(Changelog {
+                owner: Owner::Us(mark),
+                created_on: String::new(),
+                columns,
+                is_empty: true,
+                change_tracking: spec.change_tracking,
+                schema_evolution: true,
+            });
+        }
+        Some(changelog) => {
+            let alter = |action: &str, how: String| {
+                Step::new(format!("{action} {name}"), format!("ALTER TABLE {name} {how}"))
+            };
+            if !context.refused.contains(&Way::AddColumn) {
+                let way = changelog.schema_evolution.then_some(Way::AddColumn);
+                steps.extend(
+                    missing.iter().map(|column| Step { way, ..add_column(&name, column, column.name()) }),
+                );
+                changelog.columns = columns;
+            }
+            // On a changelog that is not ours, the first dynamic table or stream turns it on if the role may.
+            if changelog.change_tracking != spec.change_tracking && recorded.is_some() {
+                let how = format!("SET CHANGE_TRACKING = {}", boolean(spec.change_tracking));
+                steps.push(alter("set the change tracking of", how));
+            }
+            if let Some(recorded) = recorded.filter(|recorded| **recorded != source) {
+                if recorded.cluster_by != source.cluster_by {
+                    steps.push(match cluster_by.is_empty() {
+                        true => alter("stop clustering", "DROP CLUSTERING KEY".into()),
+                        false => alter("cluster", format!("CLUSTER BY ({cluster_by})")),
+                    });
+                }
+                steps.push(alter("update the comment of", format!("SET {}", mark.clause())));
+            }
+        }
+    }
+
+    if let (None, Some(arrival)) = (&observed.pipe, arrival) {
+        let mark = Mark::Pipe { changelog: name.name.clone(), topic: arrival.topic.into() };
+        let definition = format!(
+            "COPY INTO {name} FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE"
+        );
+        let sql = format!("CREATE PIPE IF NOT EXISTS {}\n{}\nAS {definition}", spec.pipe(), mark.clause());
+        steps.push(Step::new(format!("create the pipe {}", spec.pipe()), sql));
+        after.pipe = Some(Pipe { owner: Owner::Us(mark), definition });
+    }
+    if let Some(Pipe { owner: Owner::Us(mark), .. }) = &mut after.pipe
+        && let (Mark::Pipe { topic: first, .. }, Some(Arrival { topic, .. })) = (&mut *mark, arrival)
+        && first.is_empty()
+        && !topic.is_empty()
+    {
+        *first = topic.into();
+        let sql = format!("ALTER PIPE {} SET {}", spec.pipe(), mark.clause());
+        steps.push(Step::new(format!("record the topic of {}", spec.pipe()), sql));
+    }
+    Ok(IntakePlan { steps, after, source })
+}
+
+fn boolean(value: bool) -> &'static str {
+    if value { "TRUE" } else { "FALSE" }
+}
+
+/// Refuses a pipe that loads another table than the changelog.
+pub(crate) fn check_suffix(spec: &TableSpec, observed: &Intake) -> Result<(), DdlError> {
+    let (changelog, name) = (spec.changelog().name, spec.pipe());
+    let Some(pipe) = &observed.pipe else { return Ok(()) };
+    let target = match &pipe.owner {
+        Owner::Us(Mark::Pipe { changelog, .. }) => Some(changelog.clone()),
+        Owner::Other => target_of(&pipe.definition),
+        owner => return claim(&name, owner, |_| false),
+    };
+    match target {
+        Some(target) if target != changelog => Err(DdlError::Conflict(format!(
+            "the pipe {name} loads {target}, not {changelog}, and replacing it would lose its offsets; \
+             set append_suffix back, or give the table another name"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a second topic that only happens to have the table's name.
+pub(crate) fn check_topic(spec: &TableSpec, first: Option<&str>, topic: &str) -> Result<(), DdlError> {
+    match first {
+        Some(first) if first != topic && !topic.is_empty() && !spec.shared => {
+            Err(DdlError::Conflict(format!(
+                "the topics {first} and {topic} both map to the table {}; give one a table of its own under \
+             [tables], or list both in that table's `topics`",
+                spec.table
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses objects that would take the rows to the wrong place.
+fn check(spec: &TableSpec, arrival: Option<Arrival<'_>>, observed: &Intake) -> Result<(), DdlError> {
+    let (name, conflict) = (spec.changelog(), |text| Err(DdlError::Conflict(text)));
+    check_suffix(spec, observed)?;
+    if let Some(Pipe { owner: Owner::Other, definition }) = &observed.pipe
+        && !definition.is_empty()
+        && !definition.to_uppercase().contains("MATCH_BY_COLUMN_NAME")
+    {
+        let pipe = spec.pipe();
+        return conflict(format!(
+            "the pipe {pipe} does not match columns by name; give the table another name"
+        ));
+    }
+    if let Some(arrival) = arrival {
+        check_topic(spec, observed.first_topic(), arrival.topic)?;
+    }
+    match &observed.changelog {
+        Some(changelog @ Changelog { owner: Owner::Other, .. }) => {
+            if changelog.is_empty || changelog.columns.iter().any(|column| column.name() == meta::OP) {
+                return Ok(());
+            }
+            conflict(format!(
+                "{name} holds rows and is no changelog; rename it, or give the table another name"
+            ))
+        }
+        Some(changelog) => claim(&name, &changelog.owner, |mark| matches!(mark, Mark::Changelog(_))),
+        None => Ok(()),
+    }
+}
+
+/// The last part of the name that follows `COPY INTO`.
+fn target_of(definition: &str) -> Option<String> {
+    let start = definition.to_ascii_uppercase().find("INTO")? + "INTO".len();
+    let (mut part, mut quoted) = (String::new(), false);
+    for c in definition[start..].trim_start().chars() {
+        quoted ^= c == '"';
+        match c {
+            '.' if !quoted => part.clear(),
+            _ if !quoted && (c.is_whitespace() || c == '(') => break,
+            _ => part.push(c),
+        }
+    }
+    Some(quote::resolve(&part))
+}
+
+fn missing_columns(spec: &TableSpec, arrival: Option<Arrival<'_>>, known: &[Described]) -> Vec<Described> {
+    let mut names: HashSet<_> = known.iter().map(Described::name).collect();
+    let sources = arrival.iter().flat_map(|it| &it.shape.columns).filter(|column| names.insert(&column.name));
+    let mut missing: Vec<_> = sources.cloned().map(Described::new).collect();
+    let metadata = meta::ALL.iter().filter(|(name, _)| spec.before_image || *name != meta::BEFORE_DATA);
+    missing.extend(
+        metadata.filter(|(name, _)| !names.contains(name)).map(|(name, ty)| Described::metadata(name, *ty)),
+    );
+    missing
+}
+
+/// What is known of the source once the records and the configuration have had their say.
+fn learn(
+    spec: &TableSpec,
+    arrival: Option<Arrival<'_>>,
+    known: &Source,
+    columns: &[Described],
+    has_new_columns: bool,
+) -> Source {
+    let mut source = known.clone();
+    let find = |typed: &String| {
+        let is_it = |c: &&Described| c.column.source_name == *typed || c.name() == typed.to_uppercase();
+        columns.iter().find(is_it).map(|column| field_of(column, columns).to_string())
+    };
+    source.shared |= spec.shared;
+    source.cluster_by = spec.cluster_by.iter().filter_map(find).collect();
+
+    let is_newer = |arrival: &Arrival<'_>| arrival.as_of_ms.is_none() || arrival.as_of_ms >= known.as_of_ms;
+    let telling = arrival.filter(|arrival| arrival.shape.key != Key::Unknown);
+    if let Some(Arrival { shape, as_of_ms, .. }) = telling.filter(is_newer) {
+        source.key = match &shape.key {
+            Key::Columns(names) => key_of(names.iter().map(|name| family_named(name, columns)).collect()),
+            key => key.clone(),
+        };
+        if spec.rename_dropped_columns {
+            let present: HashSet<_> =
+                shape.columns.iter().map(|column| family_named(&column.name, columns)).collect();
+            let dropped = columns.iter().filter(|c| c.is_source() && !present.contains(field_of(c, columns)));
+            source.dropped = dropped.map(|column| column.name().into()).collect();
+        }
+        if (&source.key, &source.dropped) != (&known.key, &known.dropped)
+            || (has_new_columns && spec.rename_dropped_columns)
+        {
+            source.as_of_ms = as_of_ms.or(known.as_of_ms);
+        }
+    }
+
+    // A configured key applies without waiting for a record, and whatever a record's age.
+    if let Some(mut names) =
+        spec.key.iter().map(find).collect::<Option<Vec<_>>>().filter(|names| !names.is_empty())
+    {
+        if matches!(&source.key, Key::Columns(told) if told.iter().any(|name| name == meta::MEMBER)) {
+            names.push(meta::MEMBER.into());
+        }
+        source.key = key_of(names);
+    }
+    source
+}
+
+fn note_schemas(shape: &Shape, source: &mut Source, now_ms: i64) {
+    source.traits.join(&shape.traits);
+    shape.schemas.iter().for_each(|schema| source.record(schema, now_ms));
+    // A null matters only in a column that came later, so the others are not worth a new comment.
+    let first: HashSet<_> =
+        source.schemas.iter().take(1).flat_map(|it| &it.schema.fields).map(|it| &it.name).collect();
+    source.traits.nullable.retain(|name| !first.contains(name));
+}
+
+fn family_named(name: &str, columns: &[Described]) -> String {
+    columns
+        .iter()
+        .find(|column| column.name() == name)
+        .map_or(name, |column| field_of(column, columns))
+        .into()
+}
+
+/// The order of a key's parts does not matter.
+fn key_of(mut names: Vec<String>) -> Key {
+    names.sort_unstable();
+    names.dedup();
+    Key::Columns(names)
+}

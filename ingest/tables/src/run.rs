@@ -1,0 +1,413 @@
+//! The operations on a table, and what this process remembers between them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use snowsink_model::{Column, Key, Shape, meta};
+
+use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
+use crate::error::{DdlError, changes_are_lost};
+use crate::health::{Health, Status, health};
+use crate::mark::{Definition, Mark, Owner};
+use crate::observe::{Execute, Kind, Observer};
+use crate::plan::{self, Arrival, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, Step};
+use crate::schedule::Schedule;
+use crate::source::Source;
+use crate::spec::{CurrentMode, TableSpec};
+use snowsink_snowflake::{ObjectName, SqlClient};
+
+/// A stream with changes is merged this long before it would go stale, whatever the schedule.
+const STALENESS_MARGIN_MS: i64 = 12 * 3_600_000;
+
+/// Keeps tables' objects as they are wanted. Calls for one table take turns; other tables never wait for it,
+/// except that there is one [`rebuild`](Self::rebuild) at a time.
+#[derive(Clone)]
+pub struct Ddl<S = SqlClient> {
+    sql: S,
+    tables: Arc<Mutex<HashMap<ObjectName, Arc<Table>>>>,
+    rebuilding: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Default)]
+struct Table {
+    changing: tokio::sync::Mutex<()>,
+    /// Apart from `changing`, so that a new column need not wait for a long merge.
+    refreshing: tokio::sync::Mutex<()>,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    settled: Option<Arc<Settled>>,
+    source: Source,
+    /// This process made `T` before there were rows for it.
+    awaits_first_rows: bool,
+    /// Tells a clash where the pipe is not ours, and so records no topic.
+    topic: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Ensured {
+    /// All the source columns that the changelog has.
+    pub columns: Vec<Column>,
+    pub health: Health,
+}
+
+/// What the current-state table should hold.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Latest {
+    /// A query over the whole changelog.
+    pub query: String,
+    /// The names of its columns, which are those of the table.
+    pub columns: Vec<String>,
+    pub key: Vec<String>,
+}
+
+impl<S: Execute> Ddl<S> {
+    pub fn new(sql: S) -> Self {
+        Self { sql, tables: Arc::default(), rebuilding: Arc::default() }
+    }
+
+    /// The changelog's source columns, once it has a pipe. Changes nothing.
+    pub async fn observe(&self, spec: &TableSpec) -> Result<Option<Vec<Column>>, DdlError> {
+        let intake = self.observer(spec).intake().await?;
+        plan::intake(spec, None, &intake, &Source::default(), &Context::default())?;
+        Ok(intake.changelog.filter(|_| intake.pipe.is_some()).map(|changelog| changelog.source_columns()))
+    }
+
+    /// The topic that made the table's pipe, by which a command finds the table's settings.
+    pub async fn first_topic(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
+        Ok(self.observer(spec).intake().await?.first_topic().map(String::from))
+    }
+
+    /// Makes every object ready for rows of `shape`. A column that exists with another type is returned as it is.
+    /// A backfill's `topic` is empty.
+    pub async fn ensure(&self, spec: &TableSpec, topic: &str, shape: &Shape) -> Result<Ensured, DdlError> {
+        self.ensure_as_of(spec, topic, shape, None).await
+    }
+
+    /// Like [`ensure`](Self::ensure), given the source's time of the newest row, so that a partition that lags
+    /// cannot bring back an earlier key.
+    pub async fn ensure_as_of(
+        &self,
+        spec: &TableSpec,
+        topic: &str,
+        shape: &Shape,
+        as_of_ms: Option<i64>,
+    ) -> Result<Ensured, DdlError> {
+        let (table, arrival) = (self.table(spec), Arrival { topic, shape, as_of_ms });
+        let settled = match table.ready_for(spec, arrival)? {
+            Some(settled) => settled,
+            None => {
+                let _turn = table.changing.lock().await;
+                match table.ready_for(spec, arrival)? {
+                    Some(settled) => settled,
+                    None => self.settle_in_turn(spec, Some(arrival), context()).await?,
+                }
+            }
+        };
+        if !topic.is_empty() {
+            let first = lock(&table.memory).topic.get_or_insert_with(|| topic.into()).clone();
+            plan::check_topic(spec, Some(&first), topic)?;
+        }
+        let mut columns = settled.intake.changelog.as_ref().map(|it| it.source_columns()).unwrap_or_default();
+        // Under another owner these are left to schema evolution.
+        let unknown: Vec<_> =
+            shape.columns.iter().filter(|new| !columns.iter().any(|c| c.name == new.name)).collect();
+        columns.extend(unknown.into_iter().cloned());
+        Ok(Ensured {
+            columns,
+            health: Health {
+                problem: settled.problem().map(ToString::to_string),
+                ..health(&settled, now_ms())
+            },
+        })
+    }
+
+    /// Makes the next call look at Snowflake again.
+    pub fn forget(&self, spec: &TableSpec) {
+        lock(&self.table(spec).memory).settled = None;
+    }
+
+    /// Applies changed settings and repairs what is broken. For the start of a run, and then now and again.
+    pub async fn maintain(&self, spec: &TableSpec) -> Result<Health, DdlError> {
+        let settled = self.settle(spec, context()).await?;
+        let mut health = health(&settled, now_ms());
+        if let Some(stream) = settled
+            .derived
+            .stream
+            .as_ref()
+            .filter(|stream| !stream.is_stale && settled.failures[CURRENT].is_none())
+        {
+            let is_urgent = stream.stale_after_ms.is_some_and(|ms| ms < now_ms() + STALENESS_MARGIN_MS);
+            let kept_fresh = match self.observer(spec).stream_has_data().await {
+                Ok(true) if is_urgent => self.refresh(spec).await,
+                outcome => outcome.map(drop),
+            };
+            health.problem = health.problem.or(kept_fresh.err().map(|error| error.to_string()));
+        }
+        Ok(health)
+    }
+
+    /// Refreshes a dynamic table that this process has made, so that its first rows need not wait for its lag.
+    pub async fn show_first_rows(&self, spec: &TableSpec) -> Result<(), DdlError> {
+        let is_due = std::mem::take(&mut lock(&self.table(spec).memory).awaits_first_rows);
+        if is_due && spec.mode().is_dynamic() { self.refresh(spec).await } else { Ok(()) }
+    }
+
+    /// Takes the user's word that `T` is right, and gives the doubts that it had.
+    pub async fn clear_doubts(&self, spec: &TableSpec) -> Result<Vec<String>, DdlError> {
+        let doubts = self.settle(spec, context()).await?.doubts.clone();
+        lock(&self.table(spec).memory).source.cleared.extend(doubts.clone());
+        self.settle(spec, context()).await?;
+        Ok(doubts.into_keys().collect())
+    }
+
+    /// When [`merge`](Self::merge) is next due. `None` unless the sink is what merges this table.
+    pub fn next_merge(&self, spec: &TableSpec, now_ms: i64) -> Option<i64> {
+        Schedule::of(spec).ok().filter(|_| spec.mode() == CurrentMode::Merge)?.next_after(now_ms)
+    }
+
+    /// Merges, unless there is nothing new or a backfill is running. Returns whether it did.
+    pub async fn merge(&self, spec: &TableSpec) -> Result<bool, DdlError> {
+        let observer = self.observer(spec);
+        let is_sound = lock(&self.table(spec).memory).settled.as_ref().is_some_and(|it| !it.rebuild_is_due);
+        // An error here means a missing or stale stream, which the merge repairs.
+        if is_sound && matches!(observer.stream_has_data().await, Ok(false)) {
+            return Ok(false);
+        }
+        if observer.stream().await?.is_some_and(|stream| stream.is_held(now_ms())) {
+            return Ok(false);
+        }
+        self.bring_up_to_date(spec, context()).await
+    }
+
+    /// Makes merges wait until then, in every process, or with `None` lets them go on. A backfill calls this
+    /// every so often, so that its crash holds nothing for long.
+    pub async fn hold_merges(&self, spec: &TableSpec, until_ms: Option<i64>) -> Result<(), DdlError> {
+        if !spec.mode().has_stream() {
+            return Ok(());
+        }
+        let settled = self.settle(spec, context()).await?;
+        if let Some(step) = plan::hold(spec, &settled.derived, until_ms) {
+            self.observer(spec).apply(&step).await?;
+        }
+        self.settle(spec, context()).await.map(drop)
+    }
+
+    /// Brings `T` and the history up to date now, whatever their schedule.
+    pub async fn refresh(&self, spec: &TableSpec) -> Result<(), DdlError> {
+        match self.bring_up_to_date(spec, context()).await {
+            Err(DdlError::Statement { cause, .. })
+                if changes_are_lost(cause.code().unwrap_or(""), cause.message()) =>
+            {
+                self.bring_up_to_date(spec, Context { rebuild: Some(CHANGES_ARE_LOST), ..context() }).await
+            }
+            outcome => outcome,
+        }
+        .map(drop)
+    }
+
+    /// Makes `T` and the history anew from the whole changelog, and fills them. Refused where `T` would lose its
+    /// policies, or unless `accepts_loss` its rows.
+    pub async fn rebuild(&self, spec: &TableSpec, accepts_loss: bool) -> Result<(), DdlError> {
+        let _turn = self.rebuilding.lock().await;
+        let context =
+            Context { rebuild: Some("that was asked for"), rebuild_history: true, accepts_loss, ..context() };
+        self.bring_up_to_date(spec, context).await.map(drop)
+    }
+
+    /// The statements that a run would issue, given the topic and shape of its first rows if there are any, and
+    /// what would keep it from making `T`. Changes nothing.
+    pub async fn plan(
+        &self,
+        spec: &TableSpec,
+        rows: Option<(&str, &Shape)>,
+    ) -> Result<(Vec<Step>, Option<String>), DdlError> {
+        let (steps, settled) =
+            self.preview(spec, rows.map(|(topic, shape)| Arrival { topic, shape, as_of_ms: None })).await?;
+        Ok((steps, settled.problem().map(ToString::to_string)))
+    }
+
+    /// Changes nothing, but reading the last error of a dynamic table or a task wakes the warehouse.
+    pub async fn status(&self, spec: &TableSpec) -> Result<Status, DdlError> {
+        let (pending, settled) = self.preview(spec, None).await?;
+        let definition = settled.derived.definition();
+        let observer = self.observer(spec);
+        let last_error = match definition.map(|definition| definition.mode) {
+            Some(CurrentMode::Task) => observer.last_task_failure().await,
+            Some(mode) if mode.is_dynamic() => {
+                observer.last_failure(&spec.table).await.map(|failure| failure.map(|failure| failure.message))
+            }
+            _ => Ok(None),
+        };
+        let last_error = last_error.unwrap_or_else(|error| Some(error.to_string()));
+        let health =
+            Health { problem: settled.problem().map(ToString::to_string), ..health(&settled, now_ms()) };
+        let (mode, generation) =
+            definition.map(|definition| (definition.mode, definition.generation)).unzip();
+        Ok(Status { health, mode, generation, last_error, pending })
+    }
+
+    /// `None` until there is a changelog and its key is known. Changes nothing.
+    pub async fn latest(&self, spec: &TableSpec) -> Result<Option<Latest>, DdlError> {
+        let (_, Settled { intake, source, .. }) = self.preview(spec, None).await?;
+        Ok(spec.model(&intake, &source).map(|model| Latest {
+            query: model.latest_query(),
+            columns: model.columns().iter().map(|column| model.stored_name(column.name())).collect(),
+            key: match &model.key {
+                Key::Columns(names) => names.clone(),
+                _ => vec![meta::HASH.into()],
+            },
+        }))
+    }
+
+    /// Marks another program's dynamic table `T` as ours, so that it is rebuilt once its key is known.
+    pub async fn adopt(&self, spec: &TableSpec) -> Result<(), DdlError> {
+        let observer = self.observer(spec);
+        let Some(current) = observer.derived(true).await?.current else { return Ok(()) };
+        if current.owner != Owner::Other {
+            return Ok(());
+        }
+        if current.kind != Kind::DynamicTable {
+            return Err(DdlError::Conflict(format!("{} is no dynamic table, and is left alone", spec.table)));
+        }
+        let mark = Mark::Current(Definition::default()).clause();
+        let sql = format!("ALTER DYNAMIC TABLE {} SET {mark}", spec.table);
+        observer.run(|| format!("take over {}", spec.table), &sql).await.map(drop)
+    }
+
+    pub async fn drop_plan(&self, spec: &TableSpec) -> Result<DropPlan, DdlError> {
+        let observer = self.observer(spec);
+        let (derived, intake) = (observer.derived(true).await?, observer.intake().await?);
+        plan::check_suffix(spec, &intake)?;
+        Ok(plan::drop(spec, &intake, &derived))
+    }
+
+    /// Drops what `plan` lists, and nothing else.
+    pub async fn drop(&self, spec: &TableSpec, plan: &DropPlan) -> Result<(), DdlError> {
+        let table = self.table(spec);
+        let _turn = table.changing.lock().await;
+        *lock(&table.memory) = Memory::default();
+        for step in &plan.steps {
+            self.observer(spec).apply(step).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether anything was refreshed or merged.
+    async fn bring_up_to_date(&self, spec: &TableSpec, context: Context) -> Result<bool, DdlError> {
+        let (table, observer) = (self.table(spec), self.observer(spec));
+        let _turn = table.refreshing.lock().await;
+        let settled = self.settle(spec, Context { merging: true, ..context }).await?;
+        let mut has_acted = false;
+        if let Some(model) = spec.model(&settled.intake, &settled.source) {
+            let is_sound = |part: usize| settled.failures[part].is_none();
+            let tables = [
+                (spec.table.clone(), is_sound(CURRENT)),
+                (spec.history_table(), spec.history && is_sound(HISTORY)),
+            ];
+            for (name, _) in tables.iter().filter(|(_, is_due)| *is_due && spec.mode().is_dynamic()) {
+                observer.run_step(&plan::refresh(name)).await?;
+                has_acted = true;
+            }
+            // A new stream first returns only the rows that were there when it was made, so it takes two merges.
+            for _ in 0..2 {
+                if !(spec.mode().has_stream() && is_sound(CURRENT) && observer.stream_has_data().await?) {
+                    break;
+                }
+                observer.run_step(&plan::merge(&model)).await?;
+                has_acted = true;
+            }
+            // A rule that came while the merge was on its way may have come with rows that it took.
+            if has_acted && spec.mode().has_stream() {
+                let now = self.settle(spec, context_of_merge()).await?;
+                if spec
+                    .model(&now.intake, &now.source)
+                    .is_some_and(|later| later.rules().len() > model.rules().len())
+                {
+                    self.settle(spec, Context { rebuild: Some(MISSED_ROWS), ..context_of_merge() }).await?;
+                }
+            }
+        }
+        settled.problem().cloned().map_or(Ok(has_acted), Err)
+    }
+
+    async fn settle(&self, spec: &TableSpec, context: Context) -> Result<Arc<Settled>, DdlError> {
+        let table = self.table(spec);
+        let _turn = table.changing.lock().await;
+        self.settle_in_turn(spec, None, context).await
+    }
+
+    async fn settle_in_turn(
+        &self,
+        spec: &TableSpec,
+        arrival: Option<Arrival<'_>>,
+        context: Context,
+    ) -> Result<Arc<Settled>, DdlError> {
+        let settled = Arc::new(self.convergence(spec, arrival, context).settle().await?);
+        let table = self.table(spec);
+        let mut memory = lock(&table.memory);
+        memory.source = settled.source.clone();
+        memory.awaits_first_rows |= settled.is_new;
+        memory.settled = Some(settled.clone());
+        Ok(settled)
+    }
+
+    async fn preview(
+        &self,
+        spec: &TableSpec,
+        arrival: Option<Arrival<'_>>,
+    ) -> Result<(Vec<Step>, Settled), DdlError> {
+        self.convergence(spec, arrival, context()).preview().await
+    }
+
+    fn convergence<'a>(
+        &'a self,
+        spec: &'a TableSpec,
+        arrival: Option<Arrival<'a>>,
+        context: Context,
+    ) -> Convergence<'a, S> {
+        let remembered = lock(&self.table(spec).memory).source.clone();
+        Convergence::new(self.observer(spec), arrival, remembered, context)
+    }
+
+    fn observer<'a>(&'a self, spec: &'a TableSpec) -> Observer<'a, S> {
+        Observer { sql: &self.sql, spec }
+    }
+
+    fn table(&self, spec: &TableSpec) -> Arc<Table> {
+        lock(&self.tables).entry(spec.table.clone()).or_default().clone()
+    }
+}
+
+impl Table {
+    /// The last outcome, if these rows need nothing beyond it.
+    fn ready_for(&self, spec: &TableSpec, arrival: Arrival<'_>) -> Result<Option<Arc<Settled>>, DdlError> {
+        let memory = lock(&self.memory);
+        plan::check_topic(spec, memory.topic.as_deref(), arrival.topic)?;
+        let is_enough = |settled: &Arc<Settled>| {
+            let context = Context { refused: settled.refused.clone(), ..context() };
+            plan::intake(spec, Some(arrival), &settled.intake, &settled.source, &context)
+                .is_ok_and(|plan| plan.steps.is_empty() && plan.source == settled.source)
+        };
+        Ok(memory.settled.clone().filter(is_enough))
+    }
+}
+
+fn context() -> Context {
+    Context { now_ms: now_ms(), ..Context::default() }
+}
+
+fn context_of_merge() -> Context {
+    Context { merging: true, ..context() }
+}
+
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// No holder can leave the value half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,73 @@
+//! When a stream is merged.
+
+use croner::Cron;
+use croner::parser::CronParser;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::spec::{CurrentMode, TableSpec};
+
+/// The longest interval that Snowflake allows a task.
+const MAX_TASK_MINUTES: u32 = 11_520;
+
+pub(crate) enum Schedule {
+    Cron(Box<Cron>, TimeZone),
+    EveryMinutes(u32),
+}
+
+impl Schedule {
+    pub fn of(spec: &TableSpec) -> Result<Self, String> {
+        let zone = match &spec.time_zone {
+            Some(name) => TimeZone::get(name)
+                .map_err(|_| format!("time_zone {name:?} is unknown; use a name such as \"Europe/Paris\""))?,
+            None => TimeZone::UTC,
+        };
+        let is_task = spec.current == CurrentMode::Task;
+        let Some(text) = &spec.schedule else {
+            if is_task && spec.target_lag_minutes > MAX_TASK_MINUTES {
+                return Err(format!(
+                    "a task's target_lag_minutes is at most {MAX_TASK_MINUTES}; set a schedule"
+                ));
+            }
+            return Ok(Self::EveryMinutes(spec.target_lag_minutes));
+        };
+        let is_quartz = text.split_whitespace().count() > 5;
+        if is_task && (text.split_whitespace().count() != 5 || text.contains('?')) {
+            return Err(format!("schedule {text:?}: a task takes five fields, with no seconds and no `?`"));
+        }
+        // Quartz counts weekdays from 1 for Sunday, and writes steps as `0/15`.
+        let parser = CronParser::builder().alternative_weekdays(is_quartz).sloppy_ranges(true).build();
+        let cron = parser.parse(text).map_err(|error| {
+            format!("schedule {text:?}: {error}; write five cron fields, or six with seconds first")
+        })?;
+        Ok(Self::Cron(Box::new(cron), zone))
+    }
+
+    /// The first merge after `now_ms`, if there is ever one.
+    pub fn next_after(&self, now_ms: i64) -> Option<i64> {
+        match self {
+            // Counted from the epoch, so that restarts do not put it off and tables wake the warehouse together.
+            Self::EveryMinutes(minutes) => {
+                let period = i64::from(*minutes.max(&1)) * 60_000;
+                Some((now_ms.div_euclid(period) + 1) * period)
+            }
+            Self::Cron(cron, zone) => {
+                let now =
+                    Timestamp::from_second(now_ms.div_euclid(1000)).ok()?.to_zoned_datetime(zone.clone());
+                Some(cron.find_next_occurrence(&now, false).ok()?.timestamp().as_millisecond())
+            }
+        }
+    }
+}
+
+/// A task's `SCHEDULE`. Without one, the stream triggers it.
+pub(crate) fn for_task(spec: &TableSpec) -> Option<String> {
+    match (&spec.schedule, spec.target_lag_minutes) {
+        (Some(cron), _) => {
+            let fields = cron.split_whitespace().collect::<Vec<_>>().join(" ");
+            Some(format!("USING CRON {fields} {}", spec.time_zone.as_deref().unwrap_or("UTC")))
+        }
+        (None, 0) => None,
+        (None, minutes) => Some(format!("{minutes} MINUTES")),
+    }
+}

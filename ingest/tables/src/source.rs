@@ -1,0 +1,140 @@
+//! What the records have told of the source table. The changelog's comment keeps it, so that `T` can be made
+//! again without them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use snowsink_model::{Key, Moment, SourceField, SourceSchema, Traits};
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Source {
+    /// The newest records' key or the configured one, by the changelog's columns.
+    pub key: Key,
+    /// Columns that the source no longer has. Kept only with `rename_dropped_columns`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<String>,
+    /// The source's time of the records that told those two. Older ones, from a slower partition, change nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cluster_by: Vec<String>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "store", deserialize_with = "load")]
+    pub schemas: Vec<RecordedSchema>,
+    pub traits: Traits,
+    /// Whether several topics have ever been let in.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
+    /// `None` in the comments of format version 1.
+    pub unhinted_rows: Option<UnhintedRows>,
+    /// The doubts that the user has cleared, each with the time that it had then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub cleared: BTreeMap<String, i64>,
+}
+
+/// Rows that format version 1 or another program wrote, with no `__ORDER_HINT` and no traits recorded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum UnhintedRows {
+    Unsurveyed,
+    None,
+    /// Their offsets order each key's changes.
+    InOrder,
+    OutOfOrder,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RecordedSchema {
+    pub schema: SourceSchema,
+    /// Rows that name no schema, such as a backfill's, count under the last one recorded before they were loaded.
+    pub recorded_ms: i64,
+}
+
+impl Source {
+    /// Whether the order of the schemas in time says nothing, since several tables feed this one.
+    pub fn has_parallel_schemas(&self) -> bool {
+        self.shared || self.traits.mixed_schemas
+    }
+
+    /// Puts a schema in its place in time, unless it is known there. Partitions tell in any order.
+    pub fn record(&mut self, seen: &SourceSchema, now_ms: i64) {
+        let is_parallel = self.has_parallel_schemas();
+        let is_it = |known: &RecordedSchema| known.schema.id == seen.id;
+        if let Some(known) = self.schemas.iter_mut().find(|known| is_it(known)).filter(|_| is_parallel) {
+            known.schema.follows =
+                if known.schema.follows == 0 { seen.follows } else { known.schema.follows };
+            return;
+        }
+        if self.schemas.iter().any(|known| is_it(known) && (seen.is_late || known.schema.since == seen.since))
+        {
+            return;
+        }
+        let place = self.schemas.iter().rposition(|known| !seen.since.is_before(&known.schema.since));
+        let place = if is_parallel { self.schemas.len() } else { place.map_or(0, |before| before + 1) };
+        if !self.schemas.iter().take(place + 1).skip(place.saturating_sub(1)).any(is_it) {
+            let schema = SourceSchema { is_late: false, ..seen.clone() };
+            self.schemas.insert(place, RecordedSchema { schema, recorded_ms: now_ms });
+        }
+    }
+
+    /// Two processes may write the comment at once. The one that lost puts its part back with this.
+    pub fn join(&mut self, other: &Self) {
+        self.traits.join(&other.traits);
+        self.shared |= other.shared;
+        self.unhinted_rows = self.unhinted_rows.max(other.unhinted_rows);
+        for known in &other.schemas {
+            self.record(&known.schema, known.recorded_ms);
+        }
+        for (cause, ms) in &other.cleared {
+            let cleared_ms = self.cleared.entry(cause.clone()).or_insert(*ms);
+            *cleared_ms = (*cleared_ms).max(*ms);
+        }
+    }
+
+    /// Starts the record of a changelog that was there before it, and has columns for these fields.
+    pub fn begin_after_rows(&mut self, fields: Vec<String>) {
+        let fields = fields.into_iter().map(|name| SourceField { name, ..SourceField::default() }).collect();
+        let since = Moment { source_ms: i64::MIN, ..Moment::default() };
+        let schema = SourceSchema { key: self.key.clone(), fields, since, ..SourceSchema::default() };
+        self.schemas.insert(0, RecordedSchema { schema, recorded_ms: 0 });
+        self.unhinted_rows = Some(UnhintedRows::Unsurveyed);
+    }
+}
+
+/// A schema without the first and last fields that it has in common with the one before it.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    schema: SourceSchema,
+    same: [usize; 2],
+    recorded_ms: i64,
+}
+
+fn store<S: Serializer>(schemas: &[RecordedSchema], serializer: S) -> Result<S::Ok, S::Error> {
+    let mut before: &[SourceField] = &[];
+    serializer.collect_seq(schemas.iter().map(|RecordedSchema { schema, recorded_ms }| {
+        let (old, new) = (std::mem::replace(&mut before, &schema.fields), &schema.fields);
+        let first = old.iter().zip(new).take_while(|(old, new)| old == new).count();
+        let last = old[first..]
+            .iter()
+            .rev()
+            .zip(new[first..].iter().rev())
+            .take_while(|(old, new)| old == new)
+            .count();
+        let schema = SourceSchema { fields: new[first..new.len() - last].to_vec(), ..schema.clone() };
+        Stored { schema, same: [first, last], recorded_ms: *recorded_ms }
+    }))
+}
+
+fn load<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<RecordedSchema>, D::Error> {
+    let mut schemas: Vec<RecordedSchema> = Vec::new();
+    for Stored { mut schema, same: [first, last], recorded_ms } in Vec::<Stored>::deserialize(deserializer)? {
+        let old = schemas.last().map_or(&[][..], |before| &before.schema.fields);
+        let ends = old.get(..first).zip(old.len().checked_sub(last).map(|start| &old[start..]));
+        let (first, last) = ends.ok_or_else(|| serde::de::Error::custom("a schema has too few fields"))?;
+        schema.fields = [first, &schema.fields, last].concat();
+        schemas.push(RecordedSchema { schema, recorded_ms });
+    }
+    Ok(schemas)
+}

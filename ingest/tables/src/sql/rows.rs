@@ -1,0 +1,203 @@
+//! Rows of the changelog and of `T`, in the one form that the other steps take.
+//!
+//! Beside the columns of `T` that form has, where the table needs them:
+//!
+//! - `__sink_time`, and `__sink_place`, which orders the rows of one partition;
+//! - `__sink_stored`, true for a row of `T`;
+//! - `__sink_schema`, the place of the row's schema among those recorded;
+//! - `__sink_unsent1` and so on, true where a field came as a placeholder;
+//! - `__sink_bare`, true for a delete, whose values may be invented;
+//! - `__sink_until`, the time of the truncate that removed it.
+
+use snowsink_model::meta;
+use snowsink_snowflake::quote::literal;
+
+use super::fields::Field;
+use super::truncates::{Clocks, is_older};
+use super::{COUNT, Model, aliased, ident, lines, list, metadata};
+
+/// An epoch's offsets stay below half of this.
+const PLACES_IN_EPOCH: i64 = 1_000_000_000_000_000;
+
+impl Model<'_> {
+    /// The names of the form's columns, without `__sink_until`.
+    fn row_names(&self) -> Vec<String> {
+        let helpers = self.helpers().into_iter().map(|(name, ..)| name);
+        self.fields
+            .iter()
+            .map(Field::quoted)
+            .chain(metadata().map(|(name, _)| name.into()))
+            .chain(helpers)
+            .collect()
+    }
+
+    /// A select list of the form, from the rows `r`. `replace` gives other values by name.
+    pub(super) fn row_of(&self, replace: impl Fn(&str) -> Option<String>) -> String {
+        let until = self.has_until().then(|| "__sink_until".to_owned());
+        let column = |name: String| aliased(replace(&name).unwrap_or_else(|| format!("r.{name}")), &name);
+        list(self.row_names().into_iter().chain(until).map(column))
+    }
+
+    pub(super) fn has_until(&self) -> bool {
+        self.rules.truncates || self.has_changed_key()
+    }
+
+    /// Each column that `T` lacks, with its value for a changelog row `c` and for a row `c` of `T`.
+    fn helpers(&self) -> Vec<(String, String, String)> {
+        let mut helpers = Vec::new();
+        let mut add = |name: &str, of_changelog: String, of_table: &str| {
+            helpers.push((name.to_owned(), of_changelog, of_table.to_owned()));
+        };
+        let time = "COALESCE(c.__SOURCE_TS_MS, 0)";
+        add("__sink_time", time.into(), time);
+        add("__sink_place", place(&self.read(meta::EPOCH)), &place("c.__EPOCH"));
+        add("__sink_stored", "FALSE".into(), "TRUE");
+        if self.ranks() || self.rules.truncates {
+            add(meta::ORDER_HINT, self.read(meta::ORDER_HINT), "NULL::VARCHAR");
+        }
+        for name in [meta::SOURCE_SEQ, meta::RUN_ID].into_iter().filter(|_| self.ranks()) {
+            add(name, self.read(name), "NULL::NUMBER");
+        }
+        if self.rules.unhinted_rows {
+            add("__sink_unhinted", format!("({} IS NULL)", self.read(meta::SCHEMA_ID)), "FALSE");
+        }
+        if self.has_changed_key() {
+            add("__sink_schema", "c.__sink_schema".into(), &self.source.schemas.len().to_string());
+        }
+        for at in &self.rules.placeholders {
+            let is_unsent = self.is_unsent(&self.fields[*at]);
+            let is_unsent = match self.rules.placeholders_across_keys {
+                // The value that a delete takes away lives on under the new key.
+                true => format!("COALESCE(c.__OP = 'D' OR {is_unsent}, FALSE)"),
+                false => format!("COALESCE(c.__OP = 'U' AND ({is_unsent}), FALSE)"),
+            };
+            add(&format!("__sink_unsent{at}"), is_unsent, "FALSE");
+        }
+        if self.rules.soft_deletes {
+            add("__sink_bare", "(c.__OP = 'D')".into(), "FALSE");
+        }
+        if self.is_counted() {
+            add(COUNT, "IFF(c.__OP = 'D', -1, 1)".into(), "c.__COUNT");
+        }
+        helpers
+    }
+
+    /// Whether the changelog row `c` has a placeholder for the field.
+    pub(super) fn is_unsent(&self, field: &Field) -> String {
+        let mut names: Vec<_> = field.members.iter().chain(&field.own_names).collect();
+        names.sort_unstable();
+        names.dedup();
+        let listed = self.read(meta::UNCHANGED);
+        let tests =
+            names.into_iter().map(|name| format!("ARRAY_CONTAINS({}::VARIANT, {listed})", literal(name)));
+        tests.collect::<Vec<_>>().join(" OR ")
+    }
+
+    /// The columns of `T`, from the changelog row `c`.
+    pub(super) fn values(&self) -> String {
+        self.values_of(self.shown_fields())
+    }
+
+    fn values_of<'f>(&self, fields: impl Iterator<Item = &'f Field>) -> String {
+        let fields = fields.map(|field| aliased(field.value.clone(), &field.quoted()));
+        list(fields.chain(metadata().map(|(name, _)| aliased(self.read(name), name))))
+    }
+
+    /// The changelog, or its new rows, under the alias `c`.
+    pub(super) fn changes(&self, rows: &str) -> String {
+        match self.has_changed_key() || self.fields.iter().any(Field::reads_schema) {
+            true => {
+                format!("(SELECT c.*, {} AS __sink_schema\n  FROM {rows} AS c) AS c", self.schema_place())
+            }
+            false => format!("{rows} AS c"),
+        }
+    }
+
+    /// A query for these rows of the changelog in the form, truncates included.
+    pub(super) fn changelog_rows(&self, rows: &str) -> String {
+        let helpers = self.helpers().into_iter().map(|(name, value, _)| aliased(value, &name));
+        format!(
+            "SELECT {},\n  {}\nFROM {}",
+            self.values_of(self.fields.iter()),
+            lines(helpers),
+            self.changes(rows)
+        )
+    }
+
+    /// A query for the changelog's rows with only what identifies and places them.
+    pub(super) fn changelog_keys(&self, condition: &str) -> String {
+        let columns = &self.identity().columns;
+        let values = self.values_of(self.fields.iter().filter(|field| columns.contains(&field.quoted())));
+        let helpers = self.helpers().into_iter().take(2).map(|(name, value, _)| aliased(value, &name));
+        let rows = self.changes(&self.spec.changelog().to_string());
+        format!("SELECT {values},\n  {}\nFROM {rows}\nWHERE {condition}", lines(helpers))
+    }
+
+    /// A query for the rows of `T` in the form.
+    pub(super) fn stored_rows(&self, table: &str) -> String {
+        let field = |field: &Field| match field.is_hidden {
+            true => format!("NULL::{} AS {}", field.column.declared, field.quoted()),
+            false => aliased(format!("c.{}", ident(&self.stored_name(field.name()))), &field.quoted()),
+        };
+        let columns = self.fields.iter().map(field).chain(metadata().map(|(name, _)| format!("c.{name}")));
+        let helpers = self.helpers().into_iter().map(|(name, _, value)| aliased(value, &name));
+        format!("SELECT {},\n  {}\nFROM {table} AS c", list(columns), lines(helpers))
+    }
+
+    /// Where the schema of the changelog row `c` stands among those recorded.
+    fn schema_place(&self) -> String {
+        let (schemas, id) = (&self.source.schemas, self.read(meta::SCHEMA_ID));
+        let row = Clocks {
+            time: "c.__SOURCE_TS_MS".into(),
+            position: self.read(meta::SOURCE_POS),
+            emitted: "c.__POPSINK_TS_MS".into(),
+        };
+        let mut cases = Vec::new();
+        for (at, known) in schemas.iter().enumerate().rev().filter(|(_, known)| known.schema.id != 0) {
+            let mut test = format!("{id} = {}", known.schema.id);
+            // The source has come back to this schema, so any change under the one in between parts the two times.
+            if schemas[..at].iter().any(|earlier| earlier.schema.id == known.schema.id) {
+                test += &format!(" AND NOT {}", is_older(&row, &Clocks::at(&schemas[at - 1].schema.since)));
+            }
+            cases.push(format!("WHEN {test} THEN {at}"));
+        }
+        let later = schemas.iter().enumerate().skip(1).rev();
+        cases.extend(
+            later.map(|(at, known)| format!("WHEN c.__SNOWFLAKE_TS_MS >= {} THEN {at}", known.recorded_ms)),
+        );
+        if cases.is_empty() {
+            "0".into()
+        } else {
+            format!("CASE\n    {}\n    ELSE 0 END", cases.join("\n    "))
+        }
+    }
+
+    /// What names the partition of a row of `alias`. Its epochs follow one another, so they count as one.
+    pub(super) fn partition_of(&self, alias: &str) -> Vec<String> {
+        let topic = self.source.shared.then(|| self.topic_of(alias));
+        topic.into_iter().chain([format!("{alias}.__PARTITION")]).collect()
+    }
+
+    pub(super) fn topic_of(&self, alias: &str) -> String {
+        format!("COALESCE({alias}.__TOPIC, {})", literal(self.first_topic))
+    }
+
+    /// What tells the record of a row of `alias`, which has the columns of `T`, from every other.
+    pub(super) fn record_of(&self, alias: &str) -> Vec<String> {
+        let mut parts = self.partition_of(alias);
+        parts.extend([format!("COALESCE({alias}.__EPOCH, 0)"), format!("{alias}.__OFFSET")]);
+        // Each file of a backfill counts its rows from 0.
+        let file = format!("IFF({alias}.__PARTITION < 0, COALESCE({alias}.__POPSINK_TS_MS, 0), 0)");
+        parts.extend(self.rules.backfills.then_some(file));
+        parts
+    }
+}
+
+/// A record can make a delete and then a create.
+pub(super) fn place(epoch: &str) -> String {
+    format!("COALESCE({epoch}, 0) * {PLACES_IN_EPOCH} + c.__OFFSET * 2 + IFF(c.__OP = 'D', 0, 1)")
+}
+
+pub(super) fn all_equal(left: Vec<String>, right: Vec<String>) -> String {
+    left.iter().zip(right).map(|(left, right)| format!("{left} = {right}")).collect::<Vec<_>>().join(" AND ")
+}

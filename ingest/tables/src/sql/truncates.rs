@@ -1,0 +1,172 @@
+//! Which rows a truncate has removed. A full snapshot of a table without a key counts as one.
+
+use snowsink_model::{Key, Moment, meta};
+
+use super::rows::all_equal;
+use super::{Model, Steps, list};
+
+/// The three things that tell when a change was made, as SQL.
+pub(super) struct Clocks {
+    pub time: String,
+    pub position: String,
+    pub emitted: String,
+}
+
+impl Clocks {
+    fn of(alias: &str) -> Self {
+        let [time, position, emitted] =
+            ["__sink_time", "__SOURCE_POS", "__POPSINK_TS_MS"].map(|column| format!("{alias}.{column}"));
+        Self { time, position, emitted }
+    }
+
+    pub fn at(moment: &Moment) -> Self {
+        let position = moment.position.as_ref().and_then(|digits| digits.parse::<i128>().ok());
+        Self {
+            time: moment.source_ms.to_string(),
+            position: position.map_or("NULL".into(), |position| position.to_string()),
+            emitted: moment.emitted_ms.to_string(),
+        }
+    }
+
+    /// The start of a CASE that is settled where time and position agree.
+    fn agreeing(&self, other: &Self) -> String {
+        let (Self { time, position, .. }, Self { time: its_time, position: its_position, .. }) =
+            (self, other);
+        format!(
+            "WHEN {position} < {its_position} AND {time} <= {its_time} THEN TRUE\n  \
+             WHEN {position} > {its_position} AND {time} >= {its_time} THEN FALSE"
+        )
+    }
+
+    /// Its end. The clock has stepped back, positions have started again, or a snapshot has a clock of its own.
+    fn disagreeing(&self, other: &Self) -> String {
+        let Self { time, position, emitted } = self;
+        let Self { time: its_time, position: its_position, emitted: its_emitted } = other;
+        format!(
+            "WHEN {position} IS NULL OR {its_position} IS NULL THEN {time} < {its_time}\n  \
+             WHEN {emitted} <> {its_emitted} THEN {emitted} < {its_emitted}\n  \
+             ELSE {position} < {its_position}"
+        )
+    }
+}
+
+pub(super) fn is_older(row: &Clocks, other: &Clocks) -> String {
+    format!("CASE {}\n  {} END", row.agreeing(other), row.disagreeing(other))
+}
+
+/// Which truncates to look at.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Truncates {
+    /// Enough to tell whether a row was removed.
+    Last,
+    /// Enough to tell when.
+    All,
+}
+
+impl Model<'_> {
+    fn has_snapshot_starts(&self) -> bool {
+        self.key == Key::Hash || self.has_changed_key()
+    }
+
+    /// Whether the row of `alias`, which is in the changelog's form or in that of `rows`, empties the table.
+    pub(super) fn is_truncate(&self, alias: &str, hint: &str) -> String {
+        // Only a truncate has no hash, so Snowflake skips every micro-partition without one by its null count.
+        // It could not by `__OP`, as 'T' lies between 'R' and 'U'.
+        let truncate = format!("{alias}.__HASH IS NULL AND {alias}.__OP = 'T'");
+        match self.has_snapshot_starts() {
+            true => format!("({truncate} OR {hint} IN ('snapshot', 'snapshot_first'))"),
+            false => truncate,
+        }
+    }
+
+    /// The truncates among `rows`, which are the changelog or its new rows.
+    pub(super) fn truncates(&self, steps: &mut Steps, rows: &str, which: Truncates) -> String {
+        let hint = self.read(meta::ORDER_HINT);
+        let columns = [meta::OP, meta::TOPIC, meta::PARTITION, meta::SOURCE_POS, meta::ORDER_HINT];
+        let columns = columns.into_iter().chain([meta::POPSINK_TS_MS, meta::SNOWFLAKE_TS_MS]);
+        let mut sql = format!(
+            "SELECT {},\n  COALESCE(c.__SOURCE_TS_MS, 0) AS __sink_time, {} AS __sink_place\nFROM {rows} AS c\nWHERE {}",
+            list(columns.map(|name| super::aliased(self.read(name), name))),
+            super::rows::place(&self.read(meta::EPOCH)),
+            self.is_truncate("c", &hint),
+        );
+        let first = |partition: String, order: &str| {
+            format!("ROW_NUMBER() OVER (PARTITION BY {partition} ORDER BY {order}) = 1")
+        };
+        if self.ranks() || self.source.traits.several_partitions {
+            // One that was sent again removes nothing that came in between.
+            let same = format!("{}, r.__sink_time, r.__SOURCE_POS, r.__OP", self.topic_of("r"));
+            let first = first(same, "r.__POPSINK_TS_MS, r.__sink_place");
+            let all = steps.add("truncates", sql);
+            sql = format!(
+                "SELECT * FROM {all} AS r\nQUALIFY r.__SOURCE_POS IS NULL OR r.__OP = 'R' OR {first}"
+            );
+        }
+        if which == Truncates::Last {
+            let last = first(
+                format!("{}, r.__OP, r.__ORDER_HINT", list(self.partition_of("r"))),
+                "r.__sink_place DESC",
+            );
+            let all = steps.add("truncates", sql);
+            sql = format!("SELECT * FROM {all} AS r\nQUALIFY {last}");
+        }
+        steps.add("truncates", sql)
+    }
+
+    /// Gives the rows of `input` their `__sink_until`, if the table has that.
+    pub(super) fn mark_truncated(&self, steps: &mut Steps, input: String, truncates: Option<&str>) -> String {
+        let Some(truncates) = truncates else {
+            let none = ["NULL::NUMBER AS __sink_until".to_owned()];
+            return if self.has_until() { steps.extend("marked", &input, none) } else { input };
+        };
+        // A dynamic table's outer join takes only equalities.
+        let mut row = self.record_of("r");
+        row.push("r.__sink_place".into());
+        let names: Vec<_> = (1..=row.len()).map(|n| format!("__sink_part{n}")).collect();
+        let removed = format!(
+            "SELECT {}, MIN(t.__sink_time) AS __sink_until\nFROM {input} AS r JOIN {truncates} AS t ON {}\nGROUP BY {}",
+            list(row.iter().zip(&names).map(|(part, name)| format!("{part} AS {name}"))),
+            self.is_truncated(),
+            row.join(", "),
+        );
+        let removed = steps.add("removed", removed);
+        let same = all_equal(row, names.iter().map(|name| format!("x.{name}")).collect());
+        steps.add(
+            "marked",
+            format!("SELECT r.*, x.__sink_until\nFROM {input} AS r LEFT JOIN {removed} AS x ON {same}"),
+        )
+    }
+
+    /// Whether the truncate `t` removes the row `r`.
+    pub(super) fn is_truncated(&self) -> String {
+        let by_place = "r.__sink_place < t.__sink_place";
+        let is_elsewhere = self.source.traits.several_partitions || self.is_unsurveyed();
+        let (row, truncate, mut cases) = (Clocks::of("r"), Clocks::of("t"), Vec::new());
+        if self.rules.backfills {
+            cases.push("WHEN r.__PARTITION < 0 THEN r.__SNOWFLAKE_TS_MS <= t.__SNOWFLAKE_TS_MS".into());
+        }
+        if self.source.shared {
+            cases.push(format!("WHEN {} <> {} THEN FALSE", self.topic_of("r"), self.topic_of("t")));
+        }
+        if self.has_snapshot_starts() && (self.ranks() || is_elsewhere) {
+            // A transaction that was open during the snapshot looks older than it, so only their arrival tells.
+            cases.push(format!(
+                "WHEN t.__OP = 'R' AND r.__PARTITION = t.__PARTITION THEN {by_place}\n  \
+                 WHEN t.__OP = 'R' THEN r.__POPSINK_TS_MS < t.__POPSINK_TS_MS AND (r.__OP <> 'R'\n    \
+                   OR t.__ORDER_HINT = 'snapshot_first' OR r.__SOURCE_POS <> t.__SOURCE_POS)"
+            ));
+        }
+        if self.ranks() || is_elsewhere {
+            cases.push(row.agreeing(&truncate));
+        }
+        let last = match is_elsewhere {
+            true => format!(
+                "WHEN r.__PARTITION = t.__PARTITION THEN {by_place}\n  {}",
+                row.disagreeing(&truncate)
+            ),
+            false if cases.is_empty() => return by_place.into(),
+            false => format!("ELSE {by_place}"),
+        };
+        format!("CASE\n  {}\n  {last} END", cases.join("\n  "))
+    }
+}

@@ -1,0 +1,71 @@
+//! The SQL for a new table, so that a change to it shows in review. tests/test_statements.py parses these snapshots.
+
+use snowsink_model::Shape;
+use snowsink_snowflake::{Error, ObjectName, Rows};
+use snowsink_tables::{CurrentMode, Ddl, Deletes, Execute, Keyless, Order, TableSpec};
+
+use super::{TOPIC, items, shape, spec};
+
+#[derive(Clone)]
+pub struct EmptyAccount;
+
+impl Execute for EmptyAccount {
+    async fn execute(&self, sql: &str) -> Result<Rows, Error> {
+        assert!(sql.starts_with("SHOW "), "planning ran {sql}");
+        Ok(Rows::default())
+    }
+}
+
+/// All but the first `skip` statements.
+async fn planned(spec: &TableSpec, shape: &Shape, skip: usize) -> String {
+    let (steps, problem) = Ddl::new(EmptyAccount).plan(spec, Some((TOPIC, shape))).await.unwrap();
+    assert_eq!(problem, None);
+    script(steps.iter().skip(skip).map(|step| step.sql.as_str()))
+}
+
+/// Statements as one text, without what differs from run to run.
+pub fn script<'a>(statements: impl Iterator<Item = &'a str>) -> String {
+    let mut text = statements.map(|sql| format!("{sql};\n\n")).collect::<String>();
+    for field in ["\"build\":\"", "\"sql\":\"", "\"shown\":\"", "false,\"changelog\":\"", "__CLONE_"] {
+        let mut parts = text.split(field);
+        let first = parts.next().unwrap().to_string();
+        text = parts.fold(first, |text, part| format!("{text}{field}…{}", &part[part.find('"').unwrap()..]));
+    }
+    match text.split_once("TIMESTAMP => '") {
+        Some((before, after)) => format!("{before}TIMESTAMP => '…{}", &after[after.find('+').unwrap()..]),
+        None => text,
+    }
+}
+
+#[tokio::test]
+async fn dynamic_table() {
+    insta::assert_snapshot!(planned(&spec(CurrentMode::Dynamic), &items(), 0).await);
+}
+
+#[tokio::test]
+async fn task_with_soft_deletes_in_log_order() {
+    let spec =
+        TableSpec { deletes: Deletes::Soft, order: Order::Log, shared: true, ..spec(CurrentMode::Task) };
+    insta::assert_snapshot!(planned(&spec, &items(), 2).await);
+}
+
+#[tokio::test]
+async fn counted_rows() {
+    let spec = TableSpec { keyless: Keyless::Count, ..spec(CurrentMode::Dynamic) };
+    insta::assert_snapshot!(planned(&spec, &shape(&["URL"], &[]), 2).await);
+}
+
+#[tokio::test]
+async fn query_with_history() {
+    let spec = TableSpec { history: true, target_lag_minutes: 0, ..spec(CurrentMode::DynamicQuery) };
+    insta::assert_snapshot!(planned(&spec, &items(), 2).await);
+}
+
+#[tokio::test]
+async fn view_with_odd_names_and_a_retyped_key() {
+    let table = ObjectName::new("my db", "it's", "a\"; DROP");
+    let spec =
+        TableSpec { table, before_image: true, cluster_by: vec!["order".into()], ..spec(CurrentMode::View) };
+    let shape = shape(&["ID", "ID__2", "ORDER", "O'\\\n\"K"], &["ORDER", "ID__2"]);
+    insta::assert_snapshot!(planned(&spec, &shape, 0).await);
+}
