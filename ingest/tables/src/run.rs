@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use snowsink_model::{Column, Key, Shape, meta};
 
 use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
-use crate::error::{DdlError, changes_are_lost};
+use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
 use crate::health::{Health, Status, health};
 use crate::mark::{Definition, Mark, Owner};
-use crate::observe::{Execute, Kind, Observer};
+use crate::observe::{Changelog, Execute, Kind, Observer};
 use crate::plan::{self, Arrival, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, Step};
 use crate::schedule::Schedule;
 use crate::source::Source;
@@ -70,9 +70,26 @@ impl<S: Execute> Ddl<S> {
 
     /// The changelog's source columns, once it has a pipe. Changes nothing.
     pub async fn observe(&self, spec: &TableSpec) -> Result<Option<Vec<Column>>, DdlError> {
+        Ok(self.loadable(spec).await?.map(|changelog| changelog.source_columns()))
+    }
+
+    /// Like [`observe`](Self::observe), for a caller that then opens channels. It adds missing metadata columns
+    /// first, as a channel may ignore a column that came after it was opened.
+    pub async fn observe_for_channels(&self, spec: &TableSpec) -> Result<Option<Vec<Column>>, DdlError> {
+        let Some(changelog) = self.loadable(spec).await? else { return Ok(None) };
+        for step in plan::missing_metadata(spec, &changelog) {
+            match self.observer(spec).apply(&step).await {
+                Err(error) if changelog.schema_evolution && error.sql_code() == Some(NOT_GRANTED) => break,
+                outcome => outcome?,
+            }
+        }
+        Ok(Some(changelog.source_columns()))
+    }
+
+    async fn loadable(&self, spec: &TableSpec) -> Result<Option<Changelog>, DdlError> {
         let intake = self.observer(spec).intake().await?;
         plan::intake(spec, None, &intake, &Source::default(), &Context::default())?;
-        Ok(intake.changelog.filter(|_| intake.pipe.is_some()).map(|changelog| changelog.source_columns()))
+        Ok(intake.changelog.filter(|_| intake.pipe.is_some()))
     }
 
     /// The topic that made the table's pipe, by which a command finds the table's settings.

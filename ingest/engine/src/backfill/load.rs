@@ -121,7 +121,7 @@ impl<'a> Load<'a> {
 
     fn attempt(&mut self) -> Result<(), Fault> {
         let Shared { runtime, planned, backfill, .. } = self.shared;
-        let observed = runtime.block_on(self.target.ddl.observe(&backfill.route.spec))?;
+        let observed = runtime.block_on(self.target.ddl.observe_for_channels(&backfill.route.spec))?;
         self.channel = None;
         self.committed = 0;
         let mut has_token = false;

@@ -84,7 +84,7 @@ impl Target {
         }
         let _turn = self.tables_in_sql.acquire().await;
         let began = Instant::now();
-        let columns = self.ddl.observe(spec).await?;
+        let columns = self.ddl.observe_for_channels(spec).await?;
         *observation = Some((began, columns.clone()));
         Ok(columns)
     }

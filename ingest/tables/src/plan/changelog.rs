@@ -143,6 +143,12 @@ pub(crate) fn intake(
     Ok(IntakePlan { steps, after, source })
 }
 
+/// Adds the metadata columns that a changelog from an earlier release or other settings lacks.
+pub(crate) fn missing_metadata(spec: &TableSpec, changelog: &Changelog) -> Vec<Step> {
+    let missing = missing_columns(spec, None, &changelog.columns);
+    missing.iter().map(|column| add_column(&spec.changelog(), column, column.name())).collect()
+}
+
 fn boolean(value: bool) -> &'static str {
     if value { "TRUE" } else { "FALSE" }
 }

@@ -5,7 +5,7 @@ mod defined;
 mod drop;
 mod merged;
 
-pub(crate) use changelog::{Arrival, check_suffix, check_topic, intake};
+pub(crate) use changelog::{Arrival, check_suffix, check_topic, intake, missing_metadata};
 pub use drop::DropPlan;
 pub(crate) use drop::drop;
 

@@ -10,7 +10,7 @@ use snowsink_decode::export::{Destination, ExportOptions};
 use snowsink_decode::meta::{self, HASH};
 use snowsink_engine::export::{Export, destination};
 use snowsink_engine::settings::Route;
-use snowsink_tables::CurrentMode;
+use snowsink_tables::{CurrentMode, Keyless};
 
 use super::Snowflake;
 use super::report::Report;
@@ -126,6 +126,10 @@ pub fn compare(
         _ => spec.table.to_string(),
     };
     let (mut fates, mut differing) = (vec![Fate::Unseen; digests.len()], HashMap::new());
+    let has_copies = key == [HASH] && spec.keyless == Keyless::Copies;
+    let places_of = |of_key: u64| {
+        digests.partition_point(|it| it.0 < of_key)..digests.partition_point(|it| it.0 <= of_key)
+    };
     for page in pages(snowflake.count(&relation)?) {
         for mut row in
             reading.fields.stored(&snowflake.query(&format!("SELECT * FROM {relation} WHERE {page}"))?)
@@ -135,10 +139,16 @@ pub fn compare(
             }
             let copies = row.get(COUNT).and_then(|copies| copies.parse::<usize>().ok());
             let (of_key, of_values) = reading.lens.focus(&mut row);
-            let places =
-                digests.partition_point(|it| it.0 < of_key)..digests.partition_point(|it| it.0 <= of_key);
+            let mut places = places_of(of_key);
             if places.is_empty() {
                 comparison.differ(1, || format!("the row {} is not in the export", identify(&row, key)));
+            } else if has_copies {
+                // Each copy in the table stands for one in the export, and they are taken from the front.
+                let taken = fates[places.clone()].partition_point(|fate| *fate != Fate::Unseen);
+                places = places.start + taken..places.end.min(places.start + taken + 1);
+                if places.is_empty() {
+                    comparison.differ(1, || format!("the table has a copy too many of {}", identify(&row, key)));
+                }
             } else if key != [HASH] && fates[places.start] != Fate::Unseen {
                 comparison.differ(1, || format!("the row {} is in the table twice", identify(&row, key)));
                 continue;
@@ -160,15 +170,20 @@ pub fn compare(
         }
     }
 
-    let mut unshown = 0;
+    let (mut unshown, mut seen) = (0, HashMap::new());
     if fates.iter().any(|fate| *fate != Fate::Matched) {
         reading.each(|export, number, row, of_row| {
             let place =
                 || format!("the row {} ({} row {number})", identify(&row, key), export.name.display());
-            match (digests.binary_search(&of_row).map(|at| fates[at]), differing.get(&of_row.0)) {
-                (Ok(Fate::Matched), _) => {}
-                (Ok(Fate::Differs), None) => unshown += 1,
-                (Ok(Fate::Differs), Some(stored)) => comparison.differ(1, || {
+            let mut places = places_of(of_row.0);
+            let at = match has_copies {
+                true => places.nth(*seen.entry(of_row.0).and_modify(|copies| *copies += 1).or_insert(0)),
+                false => places.find(|at| digests[*at] == of_row),
+            };
+            match (at.map(|at| fates[at]), differing.get(&of_row.0)) {
+                (Some(Fate::Matched), _) => {}
+                (Some(Fate::Differs), None) => unshown += 1,
+                (Some(Fate::Differs), Some(stored)) => comparison.differ(1, || {
                     format!("{} differs: {}", place(), contrast([stored, &row], ["the table", "the export"]))
                 }),
                 _ => comparison.differ(1, || format!("{} is missing from the table", place())),

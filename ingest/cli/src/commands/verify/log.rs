@@ -276,6 +276,8 @@ impl Lane<'_> {
         // Heartbeats and the like make no row and no table.
         window.retain(|_, it| !it.expected.is_empty() || !it.stored.is_empty() || it.problem.is_some());
         window.retain(|_, it| !(it.may_follow_its_delete && it.stored.is_empty()));
+        // A tombstone that came first after a token of version 1 repeats its delete.
+        window.retain(|_, it| !(it.is_tombstone && it.expected.is_empty() && it.stored.len() == 1));
         let lacks_rows = window.values().any(|it| it.stored.is_empty());
         let dead_letters = if lacks_rows { self.dead_letters(&offsets)? } else { HashSet::new() };
         for (offset, found) in window {
@@ -334,8 +336,12 @@ impl Lane<'_> {
         let is_delete = |row: &Row| row.get(meta::DELETED).is_some_and(|truth| truth == "true");
         let deletes = stored.iter().filter(|row| is_delete(row)).count();
         let has_before = stored.iter().chain(&expected).all(|row| row.contains_key(meta::BEFORE_DATA));
+        let old_bits = stored.iter_mut().map(|row| self.fields.reorder_old_bits(row)).filter(|it| *it).count();
         for row in stored.iter_mut().chain(&mut expected) {
-            row.retain(|name, _| is_compared(name, is_tombstone, has_before));
+            row.retain(|name, _| is_compared(name, is_tombstone, has_before && old_bits == 0));
+            if old_bits > 0 {
+                row.remove(meta::HASH);
+            }
             // A placeholder names the columns that its field had at the time.
             row.entry(meta::UNCHANGED.into()).and_modify(|names| *names = without_later_columns(names));
         }

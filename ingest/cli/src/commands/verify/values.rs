@@ -25,6 +25,8 @@ pub struct Fields {
     by_column: HashMap<String, Field>,
     /// No two encryptions of a value are alike.
     encrypted: Vec<String>,
+    /// Strings of bits, whose bytes format version 1 stored lowest first.
+    bits: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -79,8 +81,22 @@ impl Fields {
         all
     }
 
+    /// Puts a stored row's bits in the source's order if format version 1 wrote it. Whether it has any such.
+    pub fn reorder_old_bits(&self, row: &mut Row) -> bool {
+        if row.contains_key(meta::SCHEMA_ID) {
+            return false;
+        }
+        let bits = row.iter_mut().filter(|(name, _)| self.bits.contains(&***name));
+        let reorder = |(_, hex): (_, &mut String)| {
+            *hex = hex.as_bytes().rchunks(2).flatten().map(|digit| char::from(*digit)).collect();
+        };
+        bits.map(reorder).count() > 0
+    }
+
     pub fn decoded(&mut self, batch: &Batch) -> Vec<Row> {
         self.learn(&batch.shape.columns);
+        let fields = batch.shape.schemas.iter().flat_map(|schema| &schema.fields);
+        self.bits.extend(fields.filter(|field| field.bits).map(|field| field.name.clone()));
         let mut all = vec![Row::new(); batch.rows.num_rows()];
         for (arrow, array) in batch.rows.schema_ref().fields().iter().zip(batch.rows.columns()) {
             let Some(field) = self.of(arrow.name()) else { continue };
