@@ -6,7 +6,7 @@ from devenv.system import ROOT
 from harness import change, write_dump
 from judge.syntax import LOG_STATEMENTS, UNPARSED, logged_statements, parse, parse_all_of
 
-SNAPSHOTS = sorted((ROOT / "ingest/snowflake/tests/it/ddl/snapshots").glob("*.snap"))
+SNAPSHOTS = sorted((ROOT / "ingest/tables/tests/it/snapshots").glob("*.snap"))
 
 
 def snapshot_statements():

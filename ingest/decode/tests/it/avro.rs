@@ -15,12 +15,14 @@ fn the_corpus_gives_the_same_batches_as_avro_as_json_and_as_a_mix_of_both() {
     for set in ["pg-shop", "pg-toast", "mariadb-shop"] {
         let (schemas, options) = (registry_of(set), Arc::new(options("before_image = true")));
         let new = || Decoder::new(options.clone(), Origin::default(), &[], schemas.clone());
-        let mut topics = BTreeMap::new();
+        let (mut topics, mut changes) = (BTreeMap::new(), 0);
         for ((json, avro), offset) in events(set).iter().zip(avro_events(set)).zip(0..) {
             let keys = [json.key.as_deref().map(str::as_bytes), avro.key.as_deref()];
             let values = [json.payload.as_deref().map(str::as_bytes), avro.value.as_deref()];
             let decoders = topics.entry(json.topic.clone()).or_insert_with(|| [new(), new(), new()]);
-            let mixed = (offset as usize / 2 % 2, offset as usize % 2);
+            // A tombstone's key has the same bytes as its delete's.
+            changes += usize::from(json.payload.is_some());
+            let mixed = (changes / 2 % 2, changes % 2);
             for (decoder, (key, value)) in decoders.iter_mut().zip([(0, 0), (1, 1), mixed]) {
                 let (key, value) = (keys[key], values[value]);
                 decoder.push(&Record { offset, timestamp_ms: None, key, value, headers: json }).unwrap();
@@ -28,7 +30,12 @@ fn the_corpus_gives_the_same_batches_as_avro_as_json_and_as_a_mix_of_both() {
         }
         let mut rows = 0;
         for (topic, decoders) in topics {
-            let [json, others @ ..] = decoders.map(|mut decoder| decoder.finish());
+            let [json, others @ ..] = decoders.map(|mut decoder| {
+                let mut batch = decoder.finish();
+                // The same key has other bytes, and so may be in another partition.
+                Arc::make_mut(&mut batch.shape).traits.key_encodings.clear();
+                batch
+            });
             for other in others {
                 assert_eq!(support::rows(&other.rows), support::rows(&json.rows), "{topic}");
                 assert_eq!(

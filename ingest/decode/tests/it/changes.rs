@@ -23,10 +23,14 @@ fn a_row_carries_its_place_and_time() {
     let batch = sink.finish();
     let cells = |row: &Row| row.iter().map(|(name, cell)| format!("{name}={cell} ")).collect::<String>();
     let [delete, truncate] = [0, 1].map(|at| cells(&rows(&batch.rows)[at]));
-    let shared = "__PARTITION=3 __POPSINK_TS_MS=2000 __SOURCE_POS=7 __SOURCE_TS_MS=1000 __TOPIC=a.b ";
-    let hash = "__HASH=52615110783610889710521448667856154311";
-    assert_eq!(delete, format!("ID=1 __DELETED=true __EPOCH=2 {hash} __OFFSET=0 __OP=D {shared}"));
-    assert_eq!(truncate, format!("__DELETED=false __EPOCH=2 __OFFSET=1 __OP=T {shared}"));
+    let (place, time) =
+        ("__PARTITION=3 __POPSINK_TS_MS=2000", "__SOURCE_POS=7 __SOURCE_TS_MS=1000 __TOPIC=a.b ");
+    let (hash, schema) = ("__HASH=52615110783610889710521448667856154311", "__SCHEMA_ID=828757998");
+    assert_eq!(
+        delete,
+        format!("ID=1 __DELETED=true __EPOCH=2 {hash} __OFFSET=0 __OP=D {place} {schema} {time}")
+    );
+    assert_eq!(truncate, format!("__DELETED=false __EPOCH=2 __OFFSET=1 __OP=T {place} {time}"));
     assert_eq!(batch.counts, Counts { deletes: 1, truncates: 1, ..Counts::default() });
     assert_eq!(batch.shape.key, key(&["ID"]), "a truncate has no key, and changes none");
 }
@@ -82,22 +86,23 @@ fn a_keyless_update_is_a_delete_and_a_create_at_one_offset() {
     assert_eq!(lines(&batch), ["C A=1", "D A=1", "C A=2"]);
     assert_eq!((&rows[0]["__HASH"], &rows[1]["__OFFSET"]), (&rows[1]["__HASH"], &rows[2]["__OFFSET"]));
     assert_eq!(batch.shape.key, Key::Hash);
-    assert!(batch.warnings[0].contains("no key") && batch.warnings[1].contains("several partitions"));
-    sink.push("", &change("c", "null", r#"{"a":1,"b":1}"#));
-    assert_eq!(sink.finish().warnings, [""; 0], "each is given once");
+    assert!(batch.warnings.is_empty() && batch.shape.traits.doubts.is_empty());
+
+    sink.push("", &change("u", "null", r#"{"a":3}"#));
+    assert!(sink.finish().shape.traits.doubts.keys().any(|cause| cause.contains("before-image")));
 }
 
 #[test]
-fn a_keyless_table_warns_when_its_columns_change() {
+fn each_schema_is_recorded_and_its_rows_name_it() {
     let mut sink = Sink::new("");
     sink.push("", &with_schema(&[("a", INT), ("b", INT)], &change("c", "null", r#"{"a":1,"b":1}"#)));
-    sink.finish();
     sink.push("", &with_schema(&[("a", INT), ("c", INT)], &change("c", "null", r#"{"a":1,"c":1}"#)));
-    let warnings = sink.finish().warnings;
-    assert!(
-        warnings[0].contains("lost the column B") && warnings[1].contains("gained the column C"),
-        "{warnings:?}"
-    );
+    let batch = sink.finish();
+    let fields_of = |row: Row| {
+        let schema = batch.shape.schemas.iter().find(|schema| schema.id.to_string() == row["__SCHEMA_ID"]);
+        schema.unwrap().fields.iter().map(|field| field.name.as_str()).collect::<String>()
+    };
+    assert_eq!(rows(&batch.rows).into_iter().map(fields_of).collect::<Vec<_>>(), ["AB", "AC"]);
 }
 
 #[test]

@@ -182,18 +182,38 @@ fn declared_types_give_the_rows_and_hashes_that_a_schema_gives() {
             let [declared, typed] =
                 [&mut declared, &mut typed].map(|batches| rows(&batches.remove(topic).unwrap().rows));
             assert_eq!(declared.len(), typed.len());
-            declared.iter().zip(&typed).for_each(|(declared, typed)| assert_eq!(declared, typed));
+            for (mut declared, mut typed) in declared.into_iter().zip(typed) {
+                assert_eq!(
+                    declared.remove(meta::SCHEMA_ID).is_some(),
+                    typed.remove(meta::SCHEMA_ID).is_some()
+                );
+                assert_eq!(declared, typed);
+            }
         }
     }
 }
 
 #[test]
-fn a_key_update_counts_the_placeholders_that_it_cannot_fill() {
+fn only_a_key_update_makes_placeholders_cross_keys() {
     let batches = decode("pg-toast");
-    let lost: Vec<_> = batches.iter().filter(|(_, batch)| batch.counts.lost_placeholders > 0).collect();
-    assert_eq!(
-        (lost.len(), lost[0].0.as_str(), lost[0].1.counts.lost_placeholders),
-        (1, "toast.public.moved", 4)
-    );
-    assert!(lost[0].1.warnings[0].contains("REPLICA IDENTITY FULL"));
+    let crossing = batches.iter().filter(|(_, batch)| batch.shape.traits.placeholders_across_keys);
+    assert_eq!(crossing.map(|(topic, _)| topic).collect::<Vec<_>>(), ["toast.public.moved"]);
+    assert!(batches.values().all(|batch| batch.counts.lost_placeholders == 0));
+}
+
+#[test]
+fn a_restart_before_any_record_gives_the_same_rows() {
+    for set in ["pg-shop", "pg-toast", "pg-unwrapped", "mariadb-shop"] {
+        let mut sinks = BTreeMap::new();
+        for event in events(set) {
+            let [steady, restarted] =
+                sinks.entry(event.topic.clone()).or_insert_with(|| [Sink::new(""), Sink::new("")]);
+            let [expected, batch] = [&mut *steady, &mut *restarted].map(|sink| {
+                sink.event(&event).unwrap();
+                sink.finish()
+            });
+            assert_eq!(rows(&batch.rows), rows(&expected.rows), "{set} {}", event.topic);
+            restarted.restart(&batch.shape.columns);
+        }
+    }
 }

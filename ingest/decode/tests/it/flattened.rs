@@ -59,22 +59,38 @@ fn a_deletion_mark_counts_as_the_only_header() {
 }
 
 #[test]
-fn a_tombstone_deletes_between_the_changes_around_it_and_after_a_restart() {
-    let mut sink = Sink::new("");
-    sink.push(ID, r#"{"id":1,"a":2,"__op":"c","__source_ts_ms":10,"__lsn":3}"#);
-    sink.push(ID, "");
-    sink.push(ID, r#"{"id":1,"a":3,"__op":"c","__source_ts_ms":11,"__lsn":4}"#);
-    let batch = sink.finish();
-    assert_eq!(lines(&batch), ["C A=2 ID=1", "D ID=1", "C A=3 ID=1"]);
-    assert_eq!(stamps(&rows(&batch.rows)), ["C 10 3", "D 10 3", "C 11 4"]);
+fn a_tombstone_deletes_between_the_changes_around_it_wherever_a_restart_falls() {
+    let values = [
+        r#"{"id":1,"a":2,"__op":"c","__source_ts_ms":10,"__lsn":3}"#,
+        "",
+        r#"{"id":1,"a":3,"__op":"c","__source_ts_ms":11,"__lsn":4}"#,
+    ];
+    for restart_after in 0..values.len() {
+        let (mut sink, mut all) = (Sink::new(""), Vec::new());
+        for (at, value) in values.iter().enumerate() {
+            sink.push(ID, value);
+            let batch = sink.finish();
+            all.extend(rows(&batch.rows));
+            if at == restart_after {
+                sink.restart(&batch.shape.columns);
+            }
+        }
+        assert_eq!(stamps(&all), ["C 10 3", "D 10 -", "C 11 4"]);
+        assert_eq!(all[1]["__ORDER_HINT"], "tombstone");
+    }
+}
 
-    assert_eq!(Sink::resume("", &batch.shape.columns).push(ID, ""), 1);
-    assert_eq!(Sink::resume("tombstones = 'ignore'", &batch.shape.columns).push(ID, ""), 0);
-    let mut envelopes = Sink::new("");
-    envelopes.insert(ID);
-    let known = envelopes.finish().shape.columns.clone();
-    assert_eq!(Sink::resume("", &known).push(ID, ""), 0);
-    assert_eq!(Sink::resume("tombstones = 'delete'", &known).push(ID, ""), 1);
+#[test]
+fn a_tombstone_makes_a_row_unless_it_follows_its_delete() {
+    let rows_of = |settings: &str, op: &str| {
+        let mut sink = Sink::new(settings);
+        sink.push(ID, &change(op, ID, if op == "d" { "null" } else { ID }));
+        let batch = sink.finish();
+        sink.restart(&batch.shape.columns);
+        sink.push(ID, "")
+    };
+    assert_eq!([rows_of("", "u"), rows_of("", "d")], [1, 0]);
+    assert_eq!([rows_of("tombstones = 'ignore'", "u"), rows_of("tombstones = 'delete'", "d")], [0, 1]);
 }
 
 #[test]

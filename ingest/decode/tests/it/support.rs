@@ -77,6 +77,8 @@ pub fn options(settings: &str) -> DecodeOptions {
 /// A fast and a plain decoder that are fed alike, and must agree.
 pub struct Sink {
     decoders: [Decoder; 2],
+    options: Arc<DecodeOptions>,
+    origin: Origin,
     encrypts: bool,
     offset: i64,
 }
@@ -95,7 +97,16 @@ impl Sink {
         let encrypts = options.columns.iter().any(|(_, rule)| rule.encrypt.is_some());
         let options = Arc::new(options);
         let new = || Decoder::new(options.clone(), origin.clone(), known, Schemas::default());
-        Self { decoders: [new(), fuzzing::plain(new())], encrypts, offset: 0 }
+        Self { decoders: [new(), fuzzing::plain(new())], options, origin, encrypts, offset: 0 }
+    }
+
+    /// Forgets all but what the offset token and the changelog's columns keep.
+    pub fn restart(&mut self, known: &[Column]) {
+        let state = self.decoders[0].state().to_string().parse().unwrap();
+        let new = || {
+            Decoder::new(self.options.clone(), self.origin.clone(), known, Schemas::default()).resuming(state)
+        };
+        self.decoders = [new(), fuzzing::plain(new())];
     }
 
     pub fn event(&mut self, event: &Event) -> Result<usize, DecodeError> {

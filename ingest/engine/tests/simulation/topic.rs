@@ -41,7 +41,8 @@ impl Topic {
                 format!(r#""source":{{"connector":"postgresql","ts_ms":{}}},"ts_ms":1"#, 1000 + offset);
             let added: String = (0..columns).map(|column| format!(r#","c{column}":1"#)).collect();
             let (key, value, fate) = match rng.u8(..30) {
-                0..3 => (key, None, Fate::Nothing),
+                // A heartbeat.
+                0..3 => (None, Some(r#"{"ts_ms":1}"#.into()), Fate::Nothing),
                 3 => (key, Some("{broken".into()), Fate::DeadLetter),
                 4 => (None, Some(format!(r#"{{"before":null,"after":null,{source},"op":"t"}}"#)), Fate::Row),
                 _ => (

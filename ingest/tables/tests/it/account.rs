@@ -75,6 +75,7 @@ impl Account {
             ("__PARTITION", "0"),
             ("__OFFSET", &offset),
             ("__SOURCE_TS_MS", &offset),
+            ("__POPSINK_TS_MS", &offset),
             ("__SNOWFLAKE_TS_MS", &offset),
         ];
         let unset: Vec<_> =
@@ -171,7 +172,7 @@ impl Execute for Tap {
         state.statements.lock().unwrap().push(sql.into());
         let mut is_refused = state.refused.lock().unwrap().iter().any(|words| sql.contains(words));
         if sql.starts_with("CREATE OR ALTER") && state.alters_halfway.load(Ordering::Relaxed) {
-            let name = sql.split_whitespace().nth(5).unwrap();
+            let name = sql.split_whitespace().find(|word| word.starts_with('"')).unwrap();
             let comment = sql.lines().find(|line| line.starts_with("COMMENT = ")).unwrap();
             self.sql.execute(&format!("ALTER DYNAMIC TABLE {name} SET {comment}")).await.unwrap();
             is_refused = true;

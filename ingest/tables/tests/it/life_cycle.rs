@@ -1,10 +1,16 @@
 //! What happens to the dynamic table when settings, the source or the table itself change.
 
+use snowsink_model::{Shape, Traits};
+use snowsink_snowflake::quote::literal;
 use snowsink_tables::{CurrentMode, TableSpec};
 
 use super::account::{Account, Process};
 use super::statements::script;
 use super::{TOPIC, items, items_with, shape, spec};
+
+fn with_late_changes() -> Shape {
+    Shape { traits: Traits { late_changes: true, ..Traits::default() }, ..items() }
+}
 
 /// A refreshed table with the row `1 a`, which turns into `1 reread` if the changelog is read again.
 async fn witnessed() -> (Account, TableSpec, Process) {
@@ -126,13 +132,15 @@ async fn a_lagging_partition_does_not_bring_back_the_old_key() {
 }
 
 #[tokio::test]
-async fn a_table_that_was_never_refreshed_is_rebuilt_for_a_new_column() {
+async fn a_new_table_is_transient_and_readable_at_once() {
     let (account, spec) = (Account::start().await, spec(CurrentMode::Dynamic));
     let process = account.process();
     process.ensure(&spec, &items()).await;
-    process.changes();
-    process.ensure(&spec, &items_with("NOTE")).await;
-    assert_eq!(process.changes(), ["ALTER TABLE", "CREATE OR REPLACE DYNAMIC TABLE", "ALTER DYNAMIC TABLE"]);
+    assert!(process.changes().contains(&"CREATE TRANSIENT DYNAMIC TABLE IF NOT EXISTS".into()));
+    assert_eq!(account.state(&spec, "ID").await, "");
+    account.append(&spec, "ID=1").await;
+    process.ddl.show_first_rows(&spec).await.unwrap();
+    assert_eq!(account.state(&spec, "ID").await, "1");
 }
 
 #[tokio::test]
@@ -165,7 +173,7 @@ async fn a_key_whose_type_changes_still_finds_its_rows() {
     process.ensure(&spec, &shape(&["ID__2", "BODY"], &["ID__2"])).await;
     account.append(&spec, "ID__2='2', BODY='c', __OP='U'").await;
     process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "BODY, ID, ID__2").await, "a 1 -, c - 2");
+    assert_eq!(account.state(&spec, "ID, BODY").await, "1 reread, 2 c");
 }
 
 #[tokio::test]
@@ -187,10 +195,9 @@ async fn the_periodic_check_recreates_a_table_that_is_lost_or_edited_or_cannot_g
             "edited" => {
                 let text = account.show("DYNAMIC TABLES", "ITEMS", "text").await.unwrap();
                 let comment = account.show("DYNAMIC TABLES", "ITEMS", "comment").await.unwrap();
-                let edited =
-                    text.replace("CREATE DYNAMIC TABLE IF NOT EXISTS", "CREATE OR ALTER DYNAMIC TABLE");
+                let edited = text.replacen("CREATE", "CREATE OR ALTER", 1).replacen(" IF NOT EXISTS", "", 1);
                 account.sql(&edited.replace("s.__DELETED THEN DELETE", "FALSE THEN DELETE")).await;
-                account.sql(&format!("ALTER DYNAMIC TABLE ITEMS SET COMMENT = '{comment}'")).await;
+                account.sql(&format!("ALTER DYNAMIC TABLE ITEMS SET COMMENT = {}", literal(&comment))).await;
             }
             _ => {
                 account.sql("ALTER TABLE ITEMS_APPEND SET DATA_RETENTION_TIME_IN_DAYS = 0").await;
@@ -208,13 +215,16 @@ async fn the_periodic_check_recreates_a_table_that_is_lost_or_edited_or_cannot_g
 }
 
 #[tokio::test]
-async fn a_replaced_changelog_rebuilds_the_table() {
+async fn a_replaced_changelog_costs_the_table_its_rows_only_if_that_is_accepted() {
     let (account, spec, process) = witnessed().await;
     account.sql("DROP TABLE ITEMS_APPEND").await;
     process.ddl.forget(&spec);
-    process.ensure(&spec, &items()).await;
+    let problem = process.ddl.ensure(&spec, TOPIC, &items()).await.unwrap().health.problem.unwrap();
+    assert!(problem.contains("--accept-loss"), "{problem}");
     account.append(&spec, "ID=2, BODY='b'").await;
-    account.sql("ALTER DYNAMIC TABLE ITEMS REFRESH").await;
+    assert!(process.ddl.rebuild(&spec, false).await.is_err());
+    assert_eq!(account.state(&spec, "ID, BODY").await, "1 a");
+    process.ddl.rebuild(&spec, true).await.unwrap();
     assert_eq!(account.state(&spec, "ID, BODY").await, "2 b");
 }
 
@@ -240,7 +250,7 @@ async fn without_its_warehouse_ingestion_goes_on_and_creation_is_retried() {
 
 #[tokio::test]
 async fn what_is_not_ours_is_left_alone() {
-    for (comment, said) in [("mine", "was not made by snowsink"), (r#"{"snowsink":2}"#, "later release")] {
+    for (comment, said) in [("mine", "was not made by snowsink"), (r#"{"snowsink":3}"#, "later release")] {
         let (account, spec) = (Account::start().await, spec(CurrentMode::Dynamic));
         account.sql(&format!("CREATE VIEW ITEMS COMMENT = '{comment}' AS SELECT 7 AS ID")).await;
         let process = account.process();
@@ -257,27 +267,30 @@ async fn what_is_not_ours_is_left_alone() {
 }
 
 #[tokio::test]
-async fn a_rebuild_repairs_a_key_that_a_late_change_brought_back() {
+async fn a_first_late_change_adds_its_rule_in_place() {
     let (account, spec, process) = witnessed().await;
-    account.append(&spec, "ID=1, __OP='D', __SOURCE_TS_MS=9").await;
+    account.append(&spec, "ID=2, __OP='D', __SOURCE_TS_MS=9").await;
     process.refresh(&spec).await;
-    account.append(&spec, "ID=1, BODY='late', __PARTITION=1, __SOURCE_TS_MS=5").await;
+    process.ensure(&spec, &with_late_changes()).await;
+    account.append(&spec, "ID=2, BODY='late', __ORDER_HINT='late', __SOURCE_TS_MS=5").await;
     process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY").await, "1 late");
-    process.ddl.rebuild(&spec, false).await.unwrap();
-    assert_eq!(account.state(&spec, "ID, BODY").await, "");
+    assert_eq!(account.state(&spec, "ID, BODY").await, "1 a");
 }
 
 #[tokio::test]
-async fn an_ordinary_refresh_ranks_only_the_new_rows_and_their_keys() {
+async fn a_refresh_rereads_only_the_keys_of_late_changes() {
     let (account, spec, process) = witnessed().await;
-    for change in ["__OP='T'", "ID=1", "ID=2", "ID=3", "ID=3, __OP='U'"] {
+    process.ensure(&spec, &with_late_changes()).await;
+    for change in ["ID=2", "ID=3", "ID=3, __OP='U'"] {
         account.append(&spec, change).await;
     }
     process.refresh(&spec).await;
-    account.append(&spec, "ID=3, __OP='U'").await;
-    process.refresh(&spec).await;
-    let ranked = "SELECT EMULATOR_CTE_ROWS:__SINK_ROWS, EMULATOR_CTE_ROWS:__SINK_REREAD \
+    let reread = "SELECT EMULATOR_CTE_ROWS:__SINK_REREAD \
         FROM TABLE(INFORMATION_SCHEMA.DYNAMIC_TABLE_REFRESH_HISTORY()) ORDER BY DATA_TIMESTAMP DESC LIMIT 1";
-    assert_eq!(account.sql(ranked).await.data, [[Some("2".into()), Some("0".into())]]);
+    // The key's four changes, and its row in `T`.
+    for (change, rows) in [("ID=3, __OP='U'", "0"), ("ID=3, __OP='U', __ORDER_HINT='late'", "5")] {
+        account.append(&spec, change).await;
+        process.refresh(&spec).await;
+        assert_eq!(account.sql(reread).await.data, [[Some(rows.into())]]);
+    }
 }

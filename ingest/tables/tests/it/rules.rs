@@ -1,12 +1,28 @@
 //! Each merge rule by example, in both forms of the SQL and wherever refreshes fall. tests/test_merge_rules.py
 //! draws random histories.
 
+use snowsink_model::{Shape, Traits};
 use snowsink_tables::{CurrentMode, Deletes, Order, TableSpec};
 
 use super::account::Account;
 use super::{items_with, named, spec};
 
 const UNCHANGED: &str = r#"__OP='U', __UNCHANGED=PARSE_JSON('["BODY"]')"#;
+
+/// What a decoder would tell of these changes. `KEYS MOVE` says that a key is in several partitions.
+fn traits_of(changes: &[&str]) -> Traits {
+    let has = |words: &[&str]| changes.iter().any(|change| words.iter().any(|it| change.contains(it)));
+    Traits {
+        truncates: has(&["__OP='T'"]),
+        late_changes: has(&["LATE"]),
+        backfills: has(&["__PARTITION=-1"]),
+        null_keys: has(&["ID=NULL"]),
+        several_partitions: has(&["__PARTITION=1", "__PARTITION=2"]),
+        scattered_keys: has(&["KEYS MOVE"]),
+        placeholders: has(&["UNCHANGED"]).then(|| "BODY".into()).into_iter().collect(),
+        ..Traits::default()
+    }
+}
 
 /// A change `@5` has the source's time 5.
 async fn assert_state(spec: TableSpec, changes: &[&str], columns: &str, expected: &str) {
@@ -18,8 +34,9 @@ async fn assert_state(spec: TableSpec, changes: &[&str], columns: &str, expected
         TableSpec { current: CurrentMode::View, ..named("QUERY", &spec) },
     ];
     for (index, spec) in tables.iter().enumerate() {
-        process.ensure(spec, &items_with("BODY__2")).await;
-        for change in changes {
+        process.ensure(spec, &Shape { traits: traits_of(changes), ..items_with("BODY__2") }).await;
+        for change in changes.iter().filter(|change| **change != "KEYS MOVE") {
+            let change = change.replace("LATE", "__ORDER_HINT='late'");
             let change = change.replace(" @", ", __SOURCE_TS_MS=").replace("UNCHANGED BODY", UNCHANGED);
             account.append(spec, &change).await;
             if index == 0 {
@@ -36,41 +53,55 @@ async fn assert_rows(changes: &[&str], expected: &str) {
 }
 
 #[tokio::test]
-async fn time_decides_then_position_then_epoch_then_partition_then_offset() {
+async fn without_a_hint_the_epoch_and_the_offset_decide_whatever_the_clock_says() {
     let changes = [
-        "ID=1, BODY='time', __SOURCE_POS=1 @9",
-        "ID=1, __SOURCE_POS=2 @8",
-        "ID=2, BODY='position', __SOURCE_POS=10 @9",
-        "ID=2, __SOURCE_POS=9, __PARTITION=1 @9",
+        "ID=1, __SOURCE_POS=1 @9",
+        "ID=1, BODY='clock stepped back', __SOURCE_POS=2 @8",
+        "ID=2, __SOURCE_POS=10 @9",
+        "ID=2, BODY='failover', __SOURCE_POS=3 @10",
+        "ID=3, __OFFSET=99 @9",
         "ID=3, BODY='epoch', __EPOCH=1, __OFFSET=0 @9",
-        "ID=3, __PARTITION=1 @9",
-        "ID=4, BODY='partition', __PARTITION=1 @9",
-        "ID=4 @9",
-        "ID=5 @9",
-        "ID=5, BODY='offset' @9",
+        "ID=4, BODY='stale', __OP='R' @9",
+        "ID=4, BODY='change' @5",
+        "ID=5, BODY='old' @9",
+        "ID=5, BODY='snapshot', __OP='R' @5",
         "ID=NULL, BODY='old' @1",
         "ID=NULL, BODY='null key' @2",
     ];
-    assert_rows(&changes, "1 time, 2 position, 3 epoch, 4 partition, 5 offset, - null key").await;
+    assert_rows(&changes, "1 clock stepped back, 2 failover, 3 epoch, 4 change, 5 snapshot, - null key")
+        .await;
 }
 
 #[tokio::test]
-async fn offsets_outrank_a_snapshot_s_clock_only_within_its_partition() {
+async fn a_resend_neither_undoes_a_change_nor_brings_back_a_deleted_row() {
     let changes = [
-        "ID=1, BODY='stale', __OP='R' @9",
-        "ID=1, BODY='change' @5",
-        "ID=2, BODY='old' @9",
-        "ID=2, BODY='snapshot', __OP='R' @5",
-        "ID=3, BODY='snapshot', __OP='R' @9",
-        "ID=3, BODY='elsewhere', __PARTITION=1 @5",
+        "ID=1, BODY='old', __SOURCE_POS=1 @9",
+        "ID=2, BODY='gone', __SOURCE_POS=2 @9",
+        "ID=1, BODY='new', __SOURCE_POS=3 @8",
+        "ID=2, __OP='D', __SOURCE_POS=4 @8",
+        "ID=1, BODY='old', LATE, __SOURCE_POS=1 @9",
+        "ID=2, BODY='gone', LATE, __SOURCE_POS=2 @9",
+        "ID=3, BODY='first seen', LATE, __SOURCE_POS=2 @9",
     ];
-    assert_rows(&changes, "1 change, 2 snapshot, 3 snapshot").await;
+    assert_rows(&changes, "1 new, 3 first seen").await;
+}
+
+#[tokio::test]
+async fn a_key_in_two_partitions_goes_by_the_source_s_order() {
+    let changes = [
+        "KEYS MOVE",
+        "ID=1, BODY='newer', __PARTITION=1, __POPSINK_TS_MS=20, __SOURCE_POS=2 @9",
+        "ID=1, BODY='slow', __POPSINK_TS_MS=10, __SOURCE_POS=1 @9",
+        "ID=2, __OP='D', __PARTITION=1, __POPSINK_TS_MS=40, __SOURCE_POS=4 @9",
+        "ID=2, BODY='slow', __POPSINK_TS_MS=30, __SOURCE_POS=3 @9",
+    ];
+    assert_rows(&changes, "1 newer").await;
 }
 
 #[tokio::test]
 async fn in_log_order_the_offset_decides_within_a_partition() {
     let spec = TableSpec { order: Order::Log, ..spec(CurrentMode::Dynamic) };
-    let changes = ["ID=1, BODY='a' @9", "ID=1, BODY='b' @5", "ID=1, BODY='c', __PARTITION=1 @4"];
+    let changes = ["KEYS MOVE", "ID=1, BODY='a' @9", "ID=1, BODY='b' @5", "ID=1, BODY='c', __PARTITION=1 @4"];
     assert_state(spec, &changes, "ID, BODY", "1 b").await;
 }
 
@@ -100,7 +131,7 @@ async fn an_unchanged_column_keeps_its_last_real_value() {
         "ID=3, UNCHANGED BODY",
         "ID=4, BODY='old' @1",
         "ID=4, UNCHANGED BODY @3",
-        "ID=4, BODY='late', __PARTITION=1 @2",
+        "ID=4, BODY='late', LATE @2",
     ];
     assert_rows(&changes, "1 a, 2 -, 3 -, 4 late").await;
 }
@@ -109,7 +140,7 @@ async fn an_unchanged_column_keeps_its_last_real_value() {
 async fn a_retyped_field_has_its_value_in_one_column() {
     let unchanged = r#"ID=2, __OP='U', __UNCHANGED=PARSE_JSON('["BODY__2"]')"#;
     let changes = ["ID=1, BODY='old'", "ID=1, BODY__2='new'", "ID=2, BODY='kept'", unchanged];
-    assert_state(spec(CurrentMode::Dynamic), &changes, "ID, BODY, BODY__2", "1 - new, 2 kept -").await;
+    assert_state(spec(CurrentMode::Dynamic), &changes, "ID, BODY", "1 new, 2 kept").await;
 }
 
 #[tokio::test]
@@ -132,7 +163,7 @@ async fn a_truncate_removes_older_rows_whenever_they_arrive() {
 #[tokio::test]
 async fn a_truncate_that_is_sent_again_removes_nothing_newer() {
     let truncate = "__OP='T', __SOURCE_POS=50 @5";
-    assert_rows(&[truncate, "ID=1, BODY='a', __SOURCE_POS=51 @5", truncate], "1 a").await;
+    assert_rows(&[truncate, "ID=1, BODY='a', __SOURCE_POS=51 @5", &format!("LATE, {truncate}")], "1 a").await;
 }
 
 #[tokio::test]
@@ -155,7 +186,7 @@ async fn a_softly_truncated_row_keeps_its_own_values() {
         update,
         "ID=2, BODY='of an earlier row', __SOURCE_POS=3 @3",
         "__OP='T', __SOURCE_POS=4 @4",
-        update,
+        &format!("LATE, {update}"),
         r#"ID=2, __UNCHANGED=PARSE_JSON('["BODY"]'), __SOURCE_POS=5 @5"#,
         "__OP='T', __SOURCE_POS=6 @6",
     ];
@@ -170,7 +201,7 @@ async fn a_soft_delete_keeps_the_last_real_values_and_no_late_change_undoes_it()
         "ID=1, BODY='invented', __OP='D' @2",
         "ID=2, BODY='invented', __OP='D' @2",
         "ID=3, BODY='invented', __OP='D' @9",
-        "ID=3, BODY='late', __PARTITION=1 @5",
+        "ID=3, BODY='late', LATE @5",
         "ID=4, __OP='D' @1",
         "ID=4, BODY='back' @2",
     ];

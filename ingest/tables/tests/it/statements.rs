@@ -1,6 +1,6 @@
 //! The SQL for a new table, so that a change to it shows in review. tests/test_statements.py parses these snapshots.
 
-use snowsink_model::Shape;
+use snowsink_model::{Shape, Traits};
 use snowsink_snowflake::{Error, ObjectName, Rows};
 use snowsink_tables::{CurrentMode, Ddl, Deletes, Execute, Keyless, Order, TableSpec};
 
@@ -40,6 +40,39 @@ pub fn script<'a>(statements: impl Iterator<Item = &'a str>) -> String {
 #[tokio::test]
 async fn dynamic_table() {
     insta::assert_snapshot!(planned(&spec(CurrentMode::Dynamic), &items(), 0).await);
+}
+
+#[tokio::test]
+async fn toast_and_truncates() {
+    let traits = Traits { truncates: true, placeholders: ["BODY".into()].into(), ..Traits::default() };
+    insta::assert_snapshot!(planned(&spec(CurrentMode::Dynamic), &Shape { traits, ..items() }, 2).await);
+}
+
+#[tokio::test]
+async fn resends_and_key_updates() {
+    let (placeholders, placeholders_across_keys) = (["BODY".into()].into(), true);
+    let traits = Traits {
+        late_changes: true,
+        key_updates: true,
+        placeholders,
+        placeholders_across_keys,
+        ..Traits::default()
+    };
+    insta::assert_snapshot!(planned(&spec(CurrentMode::Merge), &Shape { traits, ..items() }, 2).await);
+}
+
+#[tokio::test]
+async fn copies() {
+    insta::assert_snapshot!(planned(&spec(CurrentMode::Dynamic), &shape(&["URL"], &[]), 2).await);
+}
+
+#[tokio::test]
+async fn a_plain_table_of_2000_columns_has_one_window_and_under_a_megabyte_of_sql() {
+    let names: Vec<_> = (1..2000).map(|at| format!("A_COLUMN_WITH_A_LONG_NAME_{at}")).collect();
+    let columns: Vec<_> = names.iter().map(String::as_str).chain(["ID"]).collect();
+    let sql = planned(&spec(CurrentMode::Dynamic), &shape(&columns, &["ID"]), 2).await;
+    assert!(sql.len() < 1_000_000, "{}", sql.len());
+    assert_eq!(sql.matches(" OVER (").count(), 1);
 }
 
 #[tokio::test]

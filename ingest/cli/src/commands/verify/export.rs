@@ -147,7 +147,8 @@ pub fn compare(
                 let taken = fates[places.clone()].partition_point(|fate| *fate != Fate::Unseen);
                 places = places.start + taken..places.end.min(places.start + taken + 1);
                 if places.is_empty() {
-                    comparison.differ(1, || format!("the table has a copy too many of {}", identify(&row, key)));
+                    comparison
+                        .differ(1, || format!("the table has a copy too many of {}", identify(&row, key)));
                 }
             } else if key != [HASH] && fates[places.start] != Fate::Unseen {
                 comparison.differ(1, || format!("the row {} is in the table twice", identify(&row, key)));

@@ -336,7 +336,8 @@ impl Lane<'_> {
         let is_delete = |row: &Row| row.get(meta::DELETED).is_some_and(|truth| truth == "true");
         let deletes = stored.iter().filter(|row| is_delete(row)).count();
         let has_before = stored.iter().chain(&expected).all(|row| row.contains_key(meta::BEFORE_DATA));
-        let old_bits = stored.iter_mut().map(|row| self.fields.reorder_old_bits(row)).filter(|it| *it).count();
+        let old_bits =
+            stored.iter_mut().map(|row| self.fields.reorder_old_bits(row)).filter(|it| *it).count();
         for row in stored.iter_mut().chain(&mut expected) {
             row.retain(|name, _| is_compared(name, is_tombstone, has_before && old_bits == 0));
             if old_bits > 0 {
