@@ -67,6 +67,12 @@ groups:
         annotations:
           summary: "{{ $labels.table }} is not being kept up to date. `snowsink status` gives the reason."
 
+      - alert: SnowsinkTableInDoubt
+        expr: snowsink_in_doubt == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.table }} may differ from its source. `snowsink status` gives the cause."
+
       # The data timestamp is read every five minutes, hence the margin.
       - alert: SnowsinkCurrentStateStale
         expr: snowsink_current_staleness_seconds > 2 * snowsink_current_target_lag_seconds + 600
