@@ -122,7 +122,7 @@ def test_every_parquet_type_lands_as_the_stream_brings_it(quick, tmp_path):
 
     backfill(quick, tmp_path / "export.bin", config=config)
     loaded, streamed = quick.sql("SELECT * FROM ITEMS_APPEND ORDER BY __PARTITION")
-    own = ["__OP", "__SOURCE_TS_MS", "__PARTITION", "__OFFSET", "__POPSINK_TS_MS", "__SNOWFLAKE_TS_MS"]
+    own = ["__OP", "__SOURCE_TS_MS", "__PARTITION", "__OFFSET", "__POPSINK_TS_MS", "__SNOWFLAKE_TS_MS", "__SCHEMA_ID"]
     assert [loaded[name] for name in own[:4]] == ["R", 0, -1, 0]
     assert loaded | dict.fromkeys(own) == streamed | dict.fromkeys(own)
     assert "HIDDEN" not in loaded and loaded["TITLE"] == "x" and len(loaded["SECRET"]) == 64
@@ -276,7 +276,7 @@ def test_a_killed_backfill_resumes_through_faults_and_lands_each_row_once(quick,
     assert landed == [{"N": rows, "IDS": rows}]
 
 
-def test_merges_are_held_until_a_backfill_has_rebuilt_the_table(quick, tmp_path):
+def test_merges_are_held_until_a_backfill_has_ended(quick, tmp_path):
     config = {"defaults": {"current": "merge"}}
     stream(quick, tmp_path, [change("c", {"id": 1, "name": "a"})], config)
     quick.fault("status", route="append", status=403)

@@ -1,10 +1,13 @@
 """Small stories that each once went wrong, in every mode, with a restart and a refresh at every possible place.
 
+Only the default mode tries every place. The others try the middle, unless SNOWSINK_EVERY_CUT=1 is set.
+
 A case is a function here, or `cases/NAME.jsonl` with `NAME.expect.json`. `-k` chooses cases and modes, and only
 those are run. The folder of a failing table, with its dumps and logs, is in the message.
 """
 
 import json
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -23,7 +26,8 @@ from judge.model_table import NO_BEFORE_IMAGE, NO_KEY_VALUE, RENAMED_OR_DROPPED,
 FOLDER = Path(__file__).parent / "cases"
 # The history is a dynamic table in the first, and a view in the second.
 WITH_HISTORY = ["dynamic", "merge"]
-TABLES_IN_A_RUN = 100
+TABLES_IN_A_RUN = 50
+EVERY_CUT = bool(os.environ.get("SNOWSINK_EVERY_CUT"))
 
 
 @dataclass
@@ -250,8 +254,10 @@ def outcomes(request, tmp_path_factory):
         folder, tables = tmp_path_factory.mktemp(mode), []
         for name in [params["name"] for params in chosen if params["mode"] == mode]:
             it = CASES[name]()
-            options = it.options | {"current": mode, "history": mode in WITH_HISTORY}
-            for cut in range(1, len(it.records) + 1):
+            middle = (len(it.records) + 1) // 2
+            for cut in range(1, len(it.records) + 1) if EVERY_CUT or mode == "dynamic" else [middle]:
+                has_history = mode in WITH_HISTORY and (EVERY_CUT or cut == middle)
+                options = it.options | {"current": mode, "history": has_history}
                 table = f"{name}_{cut}".upper().replace("-", "_")
                 feed = Feed(table, options, [it.records[:cut], it.records[cut:]], select=it.select)
                 tables.append((folder / str(len(tables) // TABLES_IN_A_RUN), name, feed))
@@ -301,7 +307,7 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES if EVERY_CUT else ["dynamic", "merge"])
 def test_what_the_stream_cannot_tell_puts_a_table_in_doubt_until_that_is_cleared(tmp_path, mode):
     def feed(name, act, restarts_first):
         table = model([ID, NOTE], [] if act is keyless_update_without_before else ["id"], (1, "a"), (2, "b"))

@@ -34,7 +34,7 @@ columns.seen_at = { type = "timestamp(6)" }
 def assert_is_the_shop(target, corpus=SHOP):
     assert {table: target.count(f"{table}_APPEND") for table in SHOP_CHANGES} == SHOP_CHANGES
     assert_equals_source(target, corpus)
-    assert target.count("PAGE_VIEWS") == 166
+    assert target.count("PAGE_VIEWS") == 170
 
 
 def assert_no_row_was_rejected(target, corpus):

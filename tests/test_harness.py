@@ -18,8 +18,16 @@ def test_a_missing_a_doubled_and_a_foreign_row_are_found():
     assert mismatches([*rows[1:], rows[1], rows[1] | {"ID": -1}], SHOP, "orders") == [
         "row [-1] is not in the source",
         "row [1] is missing",
-        "row [2] is there 2 times",
+        "row [2] is there 2 times, not 1",
     ]
+
+
+def test_a_keyless_table_must_have_every_copy():
+    rows = landed(SHOP, "page_views")
+    assert mismatches(rows, SHOP, "page_views") == []
+    rows.remove(next(row for row in rows if rows.count(row) == 2))
+    [found] = mismatches(rows, SHOP, "page_views")
+    assert found.endswith("is there 1 times, not 2")
 
 
 @pytest.mark.parametrize(

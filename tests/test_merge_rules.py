@@ -17,7 +17,7 @@ from judge.source import KEYS, Habits, Source
 from judge.syntax import LOG_STATEMENTS, logged_statements
 
 SEED = int(os.environ.get("SNOWSINK_SEED", "0"))
-HISTORIES = int(os.environ.get("SNOWSINK_HISTORIES", "8"))
+HISTORIES = int(os.environ.get("SNOWSINK_HISTORIES", "9"))
 RUNS = 4
 MODES = ["dynamic", "view", "merge", "dynamic_query", "task"]
 
@@ -28,7 +28,9 @@ class Case:
     def __init__(self, number):
         random = Random(f"{SEED} {number}")
         key = KEYS[number % len(KEYS)]
-        self.soft, self.counted = number % 3 == 1, not key and number % 8 != 7
+        self.soft = number % 3 == 1
+        self.keyless = ["copies", "count", "collapse"][(number + number // 9) % 3]
+        self.counted = not key and self.keyless == "count"
         self.log_order = random.random() < 0.3
         backwards = self.log_order and random.random() < 0.5
         habits = Habits(
@@ -39,8 +41,6 @@ class Case:
             resends=not self.counted,
             clock_runs_backwards=backwards,
             repartitions=bool(key) and not backwards and random.random() < 0.5,
-            # After a hard delete, a late change brings the key back.
-            deletes_after_moving=self.soft,
         )
         self.tables = {mode: f"T{number}_{mode.upper()}" for mode in MODES}
         self.sources = [Source(f"s{n}", habits, random, first_id=256 * n) for n in range(random.choice([1, 1, 3]))]
@@ -66,7 +66,7 @@ class Case:
         options = {
             "deletes": "soft" if self.soft else "hard",
             "order": "log" if self.log_order else "source_time",
-            "keyless": "count" if self.counted else "collapse",
+            "keyless": self.keyless,
         }
         return {
             table: options
@@ -81,9 +81,8 @@ class Case:
 
 def visible(row):
     tag = row["TAG"].hex() if isinstance(row["TAG"], bytes) else row["TAG"]
-    codes = [str(code) for code in (row["CODE"], row.get("CODE__2")) if code is not None]
-    assert len(codes) <= 1, row
-    return (int(row["ID"]), row["REGION"], tag, row["BODY"], "".join(codes), row.get("EXTRA"))
+    assert "CODE__2" not in row
+    return (int(row["ID"]), row["REGION"], tag, row["BODY"], str(row["CODE"]), row.get("EXTRA"))
 
 
 def state(rows):
@@ -140,14 +139,16 @@ def test_the_current_state_equals_the_source(played, number):
     for engine, tables in outcome.items():
         for table in case.tables.values():
             rows = state(tables[table])
-            assert set(rows.values()) <= {1}, (engine, table)
-            found = {values: count for values, deleted, count in rows if not deleted}
-            if case.counted or case.sources[0].habits.key:
+            has_key = bool(case.sources[0].habits.key)
+            if has_key or case.keyless != "copies":
+                assert set(rows.values()) <= {1}, (engine, table)
+            found = {values: count * times for (values, deleted, count), times in rows.items() if not deleted}
+            if has_key or case.keyless != "collapse":
                 assert found == live, (engine, table)
             else:
                 # Deleting one of several identical rows removes them all.
                 assert found.keys() <= live.keys(), (engine, table)
-            if case.sources[0].habits.key:
+            if has_key:
                 kept = {row.visible() for row in source_rows if row.deleted and case.soft}
                 assert {values for values, deleted, _ in rows if deleted} == kept, (engine, table)
 
@@ -161,11 +162,8 @@ def test_engines_and_modes_agree_after_every_refresh(played, number):
             for engine, tables in outcome.items()
             for mode, table in case.tables.items()
         }
-        # Part of a resend can bring a deleted key back until the rest of it arrives.
-        may_differ = run < RUNS - 1 and not case.soft and case.sources[0].habits.resends
         for (engine, mode), found in states.items():
-            like = "dynamic" if may_differ and mode in ("dynamic", "merge", "task") else "view"
-            assert found == states["DuckDB", like], (run, engine, mode)
+            assert found == states["DuckDB", "view"], (run, engine, mode)
 
 
 def milliseconds(instant):

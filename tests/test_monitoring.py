@@ -10,6 +10,8 @@ from contextlib import closing
 from devenv.system import ROOT
 from harness import Record, change, wait_until, write_dump
 from harness.browser import Browser
+from harness.records import START_MS
+from judge.model_table import NO_BEFORE_IMAGE
 
 ITEMS = 'table="LOCAL.PUBLIC.ITEMS"'
 PAGES = ["docs/monitoring.md", "deploy/alerts.yml"]
@@ -95,6 +97,21 @@ def test_metrics_and_readiness_follow_a_table_through_a_stall_and_a_stop(kafka, 
     kafka.produce([change("c", {"id": 4})])
     http.wait_until_unready("the key was revoked")
     assert http.get("healthz") == (200, "ok\n")
+
+
+def test_a_table_in_doubt_is_shown_until_that_is_cleared(rig):
+    config = {"defaults": {"current": "dynamic"}, "tuning": {"check_interval_seconds": 1}}
+    rig.kafka.produce([change("c", {"id": 1}, key=[])])
+    http = Listener(rig.start(config))
+    http.wait_for(f"snowsink_in_doubt{{{ITEMS}}}", 0)
+
+    rig.kafka.produce([change("u", {"id": 2}, key=[], ts_ms=START_MS + 1)])
+    http.wait_for(f"snowsink_in_doubt{{{ITEMS}}}", 1)
+    [table] = json.loads(http.get("status.json")[1])["tables"]
+    assert NO_BEFORE_IMAGE in table["in_doubt"][0]
+
+    rig.emulator.command("clear-doubt", "items", config=rig.config(config))
+    http.wait_for(f"snowsink_in_doubt{{{ITEMS}}}", 0)
 
 
 def test_a_sink_that_cannot_reach_snowflake_is_alive_and_says_why_it_is_not_ready(kafka, emulator):

@@ -34,6 +34,8 @@ QUIRKS = {
 }
 # Forms of a reply, either of which snowsink reads.
 READ_EITHER_WAY = ["json_auth_replies", "alternate_field_names", "unusable_warehouse_fails_request"]
+# Snowsink does without what these refuse, so no probe asks.
+DONE_WITHOUT = ["primary_key_on_dynamic_table_refused"]
 
 
 def probed(done):
@@ -62,7 +64,7 @@ def test_each_quirk_of_the_emulator_is_noticed(start_emulator):
     emulator = start_emulator()
     source = (ROOT / "ingest" / "emulator" / "src" / "settings.rs").read_text().partition("enum Quirk")[2]
     known = {re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in re.findall(r"^    (\w+),$", source, re.MULTILINE)}
-    assert known == {*QUIRKS, *READ_EITHER_WAY}
+    assert known == {*QUIRKS, *READ_EITHER_WAY, *DONE_WITHOUT}
 
     both_modes = {"tables": {"T": {"current": "merge"}, "U": {"current": "dynamic"}}}
     for quirk, (level, name) in QUIRKS.items():
@@ -73,6 +75,8 @@ def test_each_quirk_of_the_emulator_is_noticed(start_emulator):
     emulator.set(quirks=READ_EITHER_WAY, commit_delay_ms=0)
     results = probed(emulator.command("check", "--probe", "rejected-rows,missing-warehouse"))
     assert [level for level, _ in results.values()] == ["ok", "ok"]
+    emulator.set(quirks=DONE_WITHOUT)
+    assert probed(emulator.command("check", "--probe", "refresh-query"))["refresh-query"][0] == "ok"
     assert objects(emulator) == []
 
 

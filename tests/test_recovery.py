@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import Producer
 
 from harness import Record, change, write_dump
+from harness.records import START_MS
 from harness.rig import ITEMS, LITTLE_MEMORY, QUICK, metric, page, properties
 
 SHORT_LEASH = properties(session_timeout_ms=2500, heartbeat_interval_ms=200, max_poll_interval_ms=2500)
@@ -66,8 +67,12 @@ def test_a_channel_invalidated_before_its_first_commit_keeps_its_first_batch(rig
 
 def test_a_tombstone_right_after_the_token_does_not_stall_the_recovery(rig):
     sink = streaming(rig, 5)
+    delete = change("d", {"id": 1}, ts_ms=START_MS + 5)
+    rig.kafka.produce([delete])
+    rig.expected["ITEMS"].append(1)
+    sink.wait_until(lambda: rig.kafka.lag() == 0, "the delete")
     rig.emulator.fault("invalidate", times=1)
-    rig.kafka.produce([Record(ITEMS, b'{"id":1}', None), *rig.events(5)])
+    rig.kafka.produce([Record(ITEMS, delete.key, None), *rig.events(5)])
     rig.finish(sink)
     assert rig.emulator.clear_faults() == 1
 

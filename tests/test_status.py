@@ -14,10 +14,12 @@ def status(target, *arguments, **how):
 def test_status_shows_positions_and_lag_without_opening_a_channel(kafka, start_emulator):
     emulator, config = start_emulator("--commit-delay-ms", 0), kafka.config()
     row = change("c", {"id": 1})
-    kafka.produce([row, row, Record(row.topic, row.key, None)])
+    kafka.produce([row, change("d", {"id": 1}), Record(row.topic, row.key, None)])
     assert status(emulator, config=config)["ITEMS"]["lag"] == 3
     emulator.run("--once", config=config)
-    assert status(emulator, config=config)["ITEMS"]["lag"] == 0, "a tombstone makes no row, and is no lag"
+    assert status(emulator, config=config)["ITEMS"]["lag"] == 0, (
+        "a tombstone after its delete makes no row, and is no lag"
+    )
 
     kafka.produce([row] * 4)
     emulator.refresh("ITEMS")

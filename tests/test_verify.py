@@ -157,3 +157,16 @@ def test_a_check_that_compares_nothing_does_not_pass(quick, tmp_path):
     assert "need a source" in quick.command("verify", "--first-offset", 3, code=2).stderr
     absent = quick.command("verify", "--from", tmp_path / "absent", code=2)
     assert "cannot read the dump" in absent.stderr
+
+
+def test_a_wrong_number_of_copies_in_a_keyless_table_differs_from_an_export(quick, tmp_path):
+    loaded(quick, tmp_path, [change("c", {"path": path}, key=[]) for path in "aab"])
+    export = tmp_path / "items.csv"
+    export.write_text("path\na\nb\na\n")
+    verify(quick, "--against", export)
+    export.write_text("path\na\nb\n")
+    assert differences(verify(quick, "--against", export, code=1)) == ["the table has a copy too many of PATH = 'a'"]
+    export.write_text("path\na\nb\na\na\n")
+    assert differences(verify(quick, "--against", export, code=1)) == [
+        f"the row PATH = 'a' ({export} row 4) is missing from the table"
+    ]

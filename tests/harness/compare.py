@@ -9,7 +9,7 @@ Intervals, bits, points and times with a zone are compared by value, since their
 import json
 import re
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from decimal import Context, Decimal, InvalidOperation, localcontext
 from typing import Any
@@ -34,7 +34,6 @@ def assert_equals_source(target: Target, corpus: CorpusSet) -> None:
 
 
 def mismatches(rows: list[Row], corpus: CorpusSet, table: str) -> list[str]:
-    """Of a keyless table, only that it has no row which the source lacks, and none twice: identical rows collapse."""
     types, key = corpus.tables[table]["columns"], corpus.tables[table]["key"]
     listed = {
         (_identity(cell["key"], key, types), cell["column"]): cell["events"] for cell in corpus.differences(table)
@@ -56,13 +55,18 @@ def compare_rows(
     """`types` has the source's column types, and `listed` what Debezium sent, by row identity and column."""
     landed: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
-        values = {column: _cell(row, column) for column in types}
-        landed[_identity(values, key, types)].append(values | {"__RESCUED": row.get("__RESCUED") or {}})
+        values = {column: row.get(_name(column)) for column in types} | {"__RESCUED": row.get("__RESCUED") or {}}
+        landed[_identity(values, key, types)] += [values] * int(row.get("__COUNT", 1))
     wanted = {_identity(row, key, types): row for row in source_rows}
+    copies = Counter(_identity(row, key, types) for row in source_rows)
 
-    found = [f"row {identity} is there {len(copies)} times" for identity, copies in landed.items() if len(copies) > 1]
+    found = [
+        f"row {identity} is there {len(there)} times, not {copies[identity]}"
+        for identity, there in landed.items()
+        if copies[identity] not in (0, len(there))
+    ]
     found += [f"row {identity} is not in the source" for identity in landed if identity not in wanted]
-    found += [f"row {identity} is missing" for identity in wanted if key and identity not in landed]
+    found += [f"row {identity} is missing" for identity in wanted if identity not in landed]
     for identity in wanted.keys() & landed.keys():
         got = landed[identity][0]
         for column, source_type in types.items():
@@ -77,15 +81,13 @@ def compare_rows(
     return sorted(found)
 
 
+def _name(column: str) -> str:
+    return RENAMED.get(column.upper(), column.upper())
+
+
 def _is_of_family(name: str, column: str) -> bool:
-    """A retyped column goes on in COL__2."""
-    return bool(re.fullmatch(re.escape(RENAMED.get(column.upper(), column.upper())) + r"(__\d+)?", name))
-
-
-def _cell(row: Row, column: str) -> Any:
-    values = [value for name, value in row.items() if value is not None and _is_of_family(name, column)]
-    assert len(values) <= 1, f"{column} has several values in {row}"
-    return values[0] if values else None
+    """`__RESCUED` has the changelog's names, where a retyped column goes on in COL__2."""
+    return bool(re.fullmatch(re.escape(_name(column)) + r"(__\d+)?", name))
 
 
 def _identity(row: Row, key: list[str], types: dict[str, str]) -> str:
@@ -105,8 +107,8 @@ def _agrees(got: Any, rescued: bool, wanted: Any, source_type: str) -> bool:
         # Such a document lands with its numbers as floats, and its text is kept.
         return _has_long_number(wanted) and got is not None
     if source_type.startswith("bit") and None not in (got, wanted):
-        # A single bit is a boolean, and more are bytes with the lowest first.
-        return int(wanted or "0", 2) == (got if isinstance(got, bool) else int.from_bytes(bytes.fromhex(got), "little"))
+        # A single bit is a boolean, and more are bytes with the highest first.
+        return int(wanted or "0", 2) == (got if isinstance(got, bool) else int.from_bytes(bytes.fromhex(got), "big"))
     return bool(_by_value(got, source_type) == _by_value(wanted, source_type))
 
 

@@ -11,8 +11,9 @@ from sqlglot import exp
 
 from .syntax import parse, split_body
 
-CREATE = re.compile(r'CREATE (OR \w+ )?(TABLE|DYNAMIC TABLE|VIEW|STREAM) (?:IF NOT EXISTS )?"\w+"\."\w+"\."(\w+)"')
+CREATE = re.compile(r'CREATE (OR \w+ )?(?:TRANSIENT )?(TABLE|DYNAMIC TABLE|VIEW|STREAM) (?:IF NOT EXISTS )?\S+"(\w+)"')
 ADD_COLUMN = re.compile(r'ALTER TABLE \S+"(\w+)" ADD COLUMN')
+RENAME_COLUMN = re.compile(r'ALTER TABLE \S+"(\w+)" (RENAME COLUMN .*)')
 REFRESH = re.compile(r'ALTER DYNAMIC TABLE \S+"(\w+)" REFRESH')
 MERGE = re.compile(r'MERGE INTO \S+"(\w+)"')
 COLUMN = re.compile(r'(?:^  |ADD COLUMN IF NOT EXISTS )"(\w+)" (\w+(?:\(\d+,\d+\))?)', re.MULTILINE)
@@ -26,14 +27,15 @@ class Duck:
         self._queries: dict[str, tuple[str, list[str]]] = {}
         # By current-state table, how many of its changelog's rows it has read.
         self._read: dict[str, int] = {}
-        self._due: list[tuple[str, str | None]] = []
+        # By table, the last MERGE that was run on it, or None for a refresh.
+        self._due: dict[str, str | None] = {}
 
     def follow(self, statement: str) -> None:
         """Applies DDL at once. Refreshes wait for `refresh`, as the rows come in between."""
         head, body = split_body(statement)
         if created := CREATE.match(statement):
             how, kind, name = created.groups()
-            if body and body.startswith("WITH"):
+            if body and kind != "TABLE" and not body.startswith("MERGE"):
                 self._queries[name] = _to_duckdb(body)
             elif kind == "STREAM":
                 self._read[name.removesuffix("_CHANGES")] = 0
@@ -42,14 +44,19 @@ class Duck:
             else:
                 self._db.execute(f'CREATE OR REPLACE TABLE "{name}" ({", ".join(_columns(head))})')
                 self._read[name] = 0
+                self._due.pop(name, None)
+                if body and kind == "TABLE":
+                    self._db.execute(f'INSERT INTO "{name}" {_to_duckdb(body)[0]}')
             if body and body.startswith("MERGE"):
-                self._refresh_using[name] = body
+                self._refresh_using[name], self._due[name] = body, None
         elif added := ADD_COLUMN.match(statement):
             self._add_columns(added[1], statement)
+        elif renamed := RENAME_COLUMN.match(statement):
+            self._db.execute(f'ALTER TABLE "{renamed[1]}" {renamed[2]}')
         elif merged := MERGE.match(statement):
-            self._due.append((merged[1], statement))
+            self._due[merged[1]] = statement
         elif (refreshed := REFRESH.match(statement)) and refreshed[1] in self._refresh_using:
-            self._due.append((refreshed[1], None))
+            self._due[refreshed[1]] = None
 
     def columns(self, table: str) -> list[str]:
         if table in self._queries:
@@ -67,7 +74,7 @@ class Duck:
         self._db.execute(f'INSERT INTO "{changelog}" SELECT {", ".join(casts)} FROM {source}', [json.dumps(rows)])
 
     def refresh(self) -> None:
-        for table, merge in self._due:
+        for table, merge in self._due.items():
             changelog = f'"{table}_APPEND"'
             changes = f"SELECT * FROM {changelog} WHERE rowid >= {self._read[table]}"
             self._db.execute(f'CREATE OR REPLACE VIEW "{table}_CHANGES" AS {changes}')

@@ -9,7 +9,7 @@ from typing import Any
 from harness import Record
 
 PLACEHOLDER = "__debezium_unavailable_value"
-KEYS = [["id"], ["id", "region"], ["tag"], []]
+KEYS = [["id"], ["id", "region"], ["tag"], [], []]
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,9 @@ class Row:
     code: int
     extra: str | None = None
     deleted: bool = False
-    # No event has told this row's `body`: it moved here with a placeholder.
-    body_is_lost: bool = False
 
     def visible(self) -> tuple[Any, ...]:
-        body = None if self.body_is_lost else self.body
-        return (self.id, self.region, self.tag.hex(), body, str(self.code), self.extra)
+        return (self.id, self.region, self.tag.hex(), self.body, str(self.code), self.extra)
 
 
 @dataclass
@@ -40,7 +37,6 @@ class Habits:
     clock_runs_backwards: bool
     # Keys move to other partitions, so that a slow one brings late changes.
     repartitions: bool
-    deletes_after_moving: bool
 
 
 @dataclass
@@ -59,6 +55,7 @@ class Source:
     snapshot_clock: int = 0
     resendable: int = 0
     shift: int = 0
+    skew: int = 0
     has_extra: bool = False
     code_is_text: bool = False
 
@@ -97,7 +94,7 @@ class Source:
             return replace(row, code=self.random.randrange(2))
         body = self.random.choice([None, f"text {self.position}", f"it's {self.position}"])
         extra = f"extra {self.position}" if self.has_extra else None
-        return replace(row, body=body, body_is_lost=False, code=self.random.randrange(1000), extra=extra)
+        return replace(row, body=body, code=self.random.randrange(1000), extra=extra)
 
     def _free_row(self) -> Row | None:
         row = self._new_row(self.random.randrange(16 if self.habits.key else 3))
@@ -117,12 +114,12 @@ class Source:
         old = self.random.choice(self.live())
         new, keeps_body = self._changed(old), bool(self.habits.key and old.body and self.random.random() < 0.7)
         if keeps_body:
-            new = replace(new, body=old.body, body_is_lost=old.body_is_lost)
+            new = replace(new, body=old.body)
         self.rows[self.rows.index(old)] = new
         self._emit("u", before=None if self.habits.key else old, after=new, placeholder=keeps_body)
 
     def _delete(self) -> Row | None:
-        if not self.live() or (self.shift and not self.habits.deletes_after_moving):
+        if not self.live():
             return None
         old = self.random.choice(self.live())
         self.rows[self.rows.index(old)] = replace(old, deleted=True)
@@ -131,9 +128,13 @@ class Source:
 
     def _change_key(self) -> None:
         if self.habits.key and (free := self._free_row()) and (old := self._delete()):
-            new = replace(old, id=free.id, region=free.region, tag=free.tag, body_is_lost=old.body is not None)
+            new = replace(old, id=free.id, region=free.region, tag=free.tag)
             self._add(new)
-            self._emit("c", after=new, placeholder=new.body_is_lost, moves_on=False)
+            self._emit("c", after=new, placeholder=new.body is not None, moves_on=False)
+            delete, create = self.records[-2:]
+            assert delete.key and create.key
+            delete.headers.append(("__debezium.newkey", create.key.decode()))
+            create.headers.append(("__debezium.oldkey", delete.key.decode()))
 
     def _truncate(self) -> None:
         self.rows = [replace(row, deleted=True) for row in self.rows]
@@ -147,7 +148,6 @@ class Source:
     def _snapshot(self) -> None:
         """Its rows carry its own clock, which is ahead of the changes that follow it."""
         self.snapshot_clock = self.clock + 10
-        self.rows = [row if row.deleted else replace(row, body_is_lost=False) for row in self.rows]
         for row in self.live():
             self._emit("r", after=row, moves_on=False)
         self.resendable = len(self.records)
@@ -174,7 +174,9 @@ class Source:
         self.position += 8 * moves_on
         time = self.snapshot_clock if op == "r" else self.clock
         if self.habits.clock_runs_backwards and op != "t":
-            time += self.random.randrange(-50, 50)
+            # Both events of a key update have one time.
+            self.skew = self.random.randrange(-50, 50) if moves_on or op == "r" else self.skew
+            time += self.skew
         old, new = self._image(before), self._image(after)
         if old and self.habits.key:
             # Under the default replica identity only the key is real.

@@ -86,5 +86,5 @@ def split_body(statement: str) -> tuple[str, str | None]:
     head, found, body = statement.partition("\nREFRESH USING (\n")
     if found:
         return head, body.removesuffix("\n)")
-    parts = re.split(r"\nAS (?=WITH |MERGE )", statement, maxsplit=1)
+    parts = re.split(r"\nAS (?=WITH |SELECT |MERGE )", statement, maxsplit=1)
     return parts[0], parts[1] if len(parts) == 2 else None
