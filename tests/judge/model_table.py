@@ -47,10 +47,13 @@ class ModelTable:
         self._undecidable: set[str] = set()
         # Columns whose older values the stream may not have told.
         self._untold: set[str] = set()
+        # Added to a table without schemas. Only a null shows that such a column has no default.
+        self._never_null: set[str] = set()
         self._in_transaction = False
 
     def state(self) -> State:
-        return State(self.shape.columns, tuple(self.rows), frozenset(self._former_names), frozenset(self._undecidable))
+        undecidable = self._undecidable | ({UNKNOWN_DEFAULT} if self._never_null else set())
+        return State(self.shape.columns, tuple(self.rows), frozenset(self._former_names), frozenset(undecidable))
 
     def identity(self, row: Row) -> str:
         return repr([row[name] for name in self.shape.key or row])
@@ -127,6 +130,9 @@ class ModelTable:
     def snapshot(self) -> None:
         self.tell("another snapshot")
         self.connector.snapshot(self.shape, self.rows)
+        if not self.shape.key:
+            # Nothing matches these rows with the earlier ones, so they replace them as they come.
+            self.states += [replace(self.state(), rows=tuple(self.rows[: n + 1])) for n in range(len(self.rows))]
         self._remember()
 
     def resend(self, positions: int) -> None:
@@ -172,6 +178,8 @@ class ModelTable:
         if values is not None:
             self._undecidable.add(UNKNOWN_DEFAULT)
             self._untold.add(column.name)
+        elif not self.connector.schemas:
+            self._never_null.add(column.name)
         filled = zip(self.rows, [column.default] * len(self.rows) if values is None else values, strict=True)
         self.rows = [row | {column.name: value} for row, value in filled]
         self._migrate(f"add {column}{f', filled with {values}' if values else ''}", (*self.shape.columns, column))
@@ -186,6 +194,10 @@ class ModelTable:
         self._untold.add(name)
 
     def set_key(self, *names: str) -> None:
+        # Debezium gives a PostgreSQL sequence the default 0.
+        last = self.shape.columns[-1]
+        if last.name in names and (last.type, last.default, self.connector.dialect) == ("integer", 0, "postgresql"):
+            self._undecidable.add(NO_KEY_VALUE)
         self._migrate(f"the key becomes {list(names)}", self.shape.columns, names)
         assert not names or len(set(map(self.identity, self.rows))) == len(self.rows), "the source would refuse it"
 
@@ -211,6 +223,7 @@ class ModelTable:
 
     def _emit(self, event: Event) -> None:
         self.connector.emit(event)
+        self._never_null -= {name for name, value in (event.after or {}).items() if value is None}
         self._remember()
 
     def _remember(self) -> None:

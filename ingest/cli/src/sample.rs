@@ -205,6 +205,14 @@ impl TableSample {
                 self.shape.columns.push(column.clone());
             }
         }
+        let doubts = batch.shape.traits.doubts.keys().filter(|it| !self.shape.traits.doubts.contains_key(*it));
+        self.warnings.extend(doubts.map(|cause| format!("the table will be in doubt: {cause}")));
+        self.shape.traits.join(&batch.shape.traits);
+        for schema in &batch.shape.schemas {
+            if !self.shape.schemas.contains(schema) {
+                self.shape.schemas.push(schema.clone());
+            }
+        }
         if batch.shape.key != Key::Unknown {
             self.shape.key = batch.shape.key.clone();
         }

@@ -58,7 +58,8 @@ fn hint(cause: &Error) -> &'static str {
 /// Whether a refresh failed because the changes since the last one can no longer be read.
 pub(crate) fn changes_are_lost(code: &str, message: &str) -> bool {
     let message = message.to_lowercase();
-    matches!(code.trim_start_matches('0'), "707" | "91930")
+    matches!(code.trim_start_matches('0'), "707" | "2841" | "91930")
+        || message.contains("outside the data retention period")
         || message.contains("time travel data is not available")
         || message.contains("change tracking is not enabled or has been missing")
 }

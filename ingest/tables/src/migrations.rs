@@ -192,13 +192,14 @@ impl Migrations {
         for column in key.difference(&old.key) {
             let lineage = &mut self.columns[*column];
             let is_new = !lineage.names.contains_key(&(at - 1));
-            // No default tells rows apart. Debezium gives 0 as that of a sequence.
-            let is_serial = lineage.default.as_ref().is_some_and(|(default, _)| default == "0");
-            if !is_widened && (is_new || is_serial) || is_new && is_serial {
+            // No default tells rows apart. Debezium gives 0 as that of a PostgreSQL sequence.
+            let may_be_serial = schema.order == FieldOrder::Fixed
+                && lineage.default.as_ref().is_some_and(|(default, ty)| default == "0" && *ty == ColumnType::INTEGER);
+            if !is_widened && (is_new || may_be_serial) {
                 lineage.lacks_values |= lineage.default.take().is_some();
             }
             lacks_key |= lineage.default.is_none() && !lineage.names.contains_key(&0);
-            if lineage.default.is_none() && (is_new || lineage.lacks_values) {
+            if lineage.default.is_none() && (is_new || lineage.lacks_values) || is_new && may_be_serial {
                 let cause = format!("older rows have no value for the key column {}", lineage.name);
                 self.doubt(cause, schema);
             }

@@ -185,7 +185,7 @@ impl<S: Execute> Observer<'_, S> {
         Ok(rows.iter().find(|row| text(row, "name") == name.name).map(read))
     }
 
-    async fn describe(&self, name: &ObjectName) -> Result<Vec<Described>, DdlError> {
+    pub async fn describe(&self, name: &ObjectName) -> Result<Vec<Described>, DdlError> {
         let rows = self.run(|| format!("describe {name}"), &format!("DESCRIBE TABLE {name}")).await?;
         let column = |row| Described::parse(text(&row, "name"), text(&row, "type"), text(&row, "comment"));
         Ok(rows.iter().map(column).collect())

@@ -53,9 +53,15 @@ impl<S: Execute> Observer<'_, S> {
             return Ok(());
         };
         let changelog = self.spec.changelog();
-        for (what, query) in
-            model.losses(if table.kind == Kind::Table { &table.columns } else { &old.columns })
-        {
+        let columns = match table.kind {
+            Kind::Table => table.columns.clone(),
+            // Another program made it.
+            _ if old.columns.is_empty() => {
+                self.describe(&self.spec.table).await?.into_iter().map(|it| it.column.name).collect()
+            }
+            _ => old.columns.clone(),
+        };
+        for (what, query) in model.losses(&columns) {
             let lost = self.count(|| format!("compare {} with {changelog}", self.spec.table), &query).await?;
             if lost > 0 {
                 return Err(DdlError::UnsafeRebuild(format!(

@@ -36,14 +36,11 @@ impl Kind {
     }
 }
 
-/// ZEROFILL implies UNSIGNED. SERIAL is one in MySQL, and in PostgreSQL counts up from 1.
+/// ZEROFILL implies UNSIGNED. Debezium spells out MySQL's SERIAL, and PostgreSQL's is signed.
 fn is_unsigned_bigint(source_type: &str) -> bool {
     let source_type = source_type.to_ascii_uppercase();
     let mut words = source_type.split([' ', '(', ')']);
-    match words.next() {
-        Some("BIGINT" | "INT8") => words.any(|word| matches!(word, "UNSIGNED" | "ZEROFILL")),
-        name => name == Some("SERIAL"),
-    }
+    matches!(words.next(), Some("BIGINT" | "INT8")) && words.any(|word| matches!(word, "UNSIGNED" | "ZEROFILL"))
 }
 
 /// A field's type for its column's comment: the database's own if the connector propagates it.

@@ -162,6 +162,16 @@ impl Model<'_> {
     /// Queries that count what a rebuild would take from `T`, whose columns are `stored`.
     pub fn losses(&self, stored: &[String]) -> Vec<(&'static str, String)> {
         let (table, has) = (&self.spec.table, |name: &str| stored.iter().any(|it| it == name));
+        // Another program's table may have nothing but the key to find its rows' changes by.
+        if !(has(meta::PARTITION) && has(meta::OFFSET)) {
+            let (identity, changes) = (self.identity(), indent(&self.changelog_keys("TRUE")));
+            let has_key = identity.columns.iter().all(|key| stored.iter().any(|it| ident(it) == *key));
+            let same_key = all_equal(identity.columns.iter().map(|it| format!("t.{it}")).collect(), identity.columns.iter().map(|it| format!("c.{it}")).collect());
+            let rows = format!(
+                "SELECT COUNT(*) FROM {table} AS t LEFT JOIN (\n  {changes}\n) AS c ON {same_key} WHERE c.__OFFSET IS NULL"
+            );
+            return Vec::from_iter(has_key.then_some(("row(s)", rows)));
+        }
         let record = |alias: &str| {
             let epoch = (has(meta::EPOCH) && !self.absent().iter().any(|name| name == meta::EPOCH))
                 .then(|| format!("COALESCE({alias}.__EPOCH, 0)"));

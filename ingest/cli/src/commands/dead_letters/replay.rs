@@ -123,7 +123,7 @@ impl Replay<'_> {
             }
         }
 
-        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Replayed)) {
+        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Replayed | Outcome::LandedBefore)) {
             let refreshed = self.runtime.block_on(self.target.ddl.refresh(&route.spec));
             refreshed.context("the rows are in the changelog, but the current state is not up to date")?;
         }
