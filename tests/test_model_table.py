@@ -13,6 +13,8 @@ from judge.model_seed import EVENTS, FEATURES, HABITS, MIGRATIONS, Seed
 from judge.model_table import RENAMED_OR_DROPPED, State
 
 SEEDS = range(150)
+# Rare stories: a truncate before a key update, a rename amid one, and a keyless resend to another partition.
+RARE_SEEDS = [618, 732, 1107, 1243, 1447]
 
 
 def test_the_table_equals_its_model_or_is_rightly_in_doubt():
@@ -20,6 +22,10 @@ def test_the_table_equals_its_model_or_is_rightly_in_doubt():
     failed = [str(verdict) for verdict in verdicts if verdict.faults]
     assert not failed, f"{len(failed)} of {len(verdicts)} seeds fail\n" + "\n".join(failed[:20])
     assert 0 < sum(verdict.in_doubt for verdict in verdicts) < len(SEEDS) / 4
+
+
+def test_rare_stories_hold(tmp_path):
+    assert [str(verdict) for verdict in judge(list(map(Seed, RARE_SEEDS)), tmp_path) if verdict.faults] == []
 
 
 def test_the_seeds_have_every_feature_and_tell_the_same_story_each_time():

@@ -66,6 +66,7 @@ class Seed:
         self.traits = {name for name, share in HABITS.items() if random.random() < share and name not in without}
         self._serial = 0
         self._has_dropped_the_last = False
+        self._former_keys: list[set[str]] = []
         self.table = self._create()
         self._play()
         self._deliver()
@@ -185,6 +186,7 @@ class Seed:
     def _migrate(self) -> None:
         possible = SCHEMALESS if "schemaless" in self.traits else list(MIGRATIONS)
         allowed = [name for name in possible if name not in self._without]
+        self._former_keys.append(set(self.table.shape.key))
         for name in self._random.choices(allowed, [MIGRATIONS[name] for name in allowed], k=10) if allowed else []:
             if self._alter_columns(name) or self._alter_key(name):
                 self.traits.add(name)
@@ -264,6 +266,9 @@ class Seed:
 
     def _make_key(self, names: list[str]) -> None:
         """Deletes the rows that stand in its way first, as its owner would have to."""
+        # A partition with no record under the key in between cannot see an old key come back, so `T` lags.
+        if set(names) in self._former_keys and self.table.connector.partitions > 1:
+            return
         seen: set[str] = set()
         for row in self._random.sample(self.table.rows, len(self.table.rows)):
             identity = repr([row[name] for name in names])

@@ -205,7 +205,8 @@ impl TableSample {
                 self.shape.columns.push(column.clone());
             }
         }
-        let doubts = batch.shape.traits.doubts.keys().filter(|it| !self.shape.traits.doubts.contains_key(*it));
+        let doubts =
+            batch.shape.traits.doubts.keys().filter(|it| !self.shape.traits.doubts.contains_key(*it));
         self.warnings.extend(doubts.map(|cause| format!("the table will be in doubt: {cause}")));
         self.shape.traits.join(&batch.shape.traits);
         for schema in &batch.shape.schemas {

@@ -97,6 +97,10 @@ impl OrderState {
     /// Takes the next change, and says whether it is late.
     #[inline]
     pub fn advance(&mut self, change: &Arrival) -> bool {
+        // A keyless resend may bring what first went to another partition, with a time that this one has not seen.
+        if change.commit_order.is_some() && change.commit_order < self.highest && self.has_restarted(change) {
+            self.clock_ms = self.clock_ms.max(Some(self.emitted_ms));
+        }
         // Whatever was sent before is no newer than the clock. So a newer change at a lower position is a failover.
         let is_newest = Some(change.source_ms) > self.clock_ms;
         let is_late = match change.commit_order {
@@ -202,6 +206,16 @@ mod tests {
     fn positions_start_again_after_a_failover() {
         let changes = [(5, 100), (6, 1), (6, 2), (6, 1)].map(|(ms, at)| (ms, Some(at)));
         assert_eq!(late(OrderState::default(), &changes), [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_keyless_resend_from_another_partition_is_no_failover() {
+        let mut state = OrderState::default();
+        let late = [(1, 20, 1), (4, 10, 2), (1, 20, 2), (9, 1, 3)].map(|(source_ms, at, run)| {
+            let (position, commit_order, keyless_run) = (Some(at), Some([at, 0]), Some(run));
+            state.advance(&Arrival { source_ms, emitted_ms: 5, position, commit_order, keyless_run })
+        });
+        assert_eq!(late, [false, true, true, false]);
     }
 
     #[test]

@@ -194,7 +194,10 @@ impl Migrations {
             let is_new = !lineage.names.contains_key(&(at - 1));
             // No default tells rows apart. Debezium gives 0 as that of a PostgreSQL sequence.
             let may_be_serial = schema.order == FieldOrder::Fixed
-                && lineage.default.as_ref().is_some_and(|(default, ty)| default == "0" && *ty == ColumnType::INTEGER);
+                && lineage
+                    .default
+                    .as_ref()
+                    .is_some_and(|(default, ty)| default == "0" && *ty == ColumnType::INTEGER);
             if !is_widened && (is_new || may_be_serial) {
                 lineage.lacks_values |= lineage.default.take().is_some();
             }

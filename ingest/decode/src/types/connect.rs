@@ -40,7 +40,8 @@ impl Kind {
 fn is_unsigned_bigint(source_type: &str) -> bool {
     let source_type = source_type.to_ascii_uppercase();
     let mut words = source_type.split([' ', '(', ')']);
-    matches!(words.next(), Some("BIGINT" | "INT8")) && words.any(|word| matches!(word, "UNSIGNED" | "ZEROFILL"))
+    matches!(words.next(), Some("BIGINT" | "INT8"))
+        && words.any(|word| matches!(word, "UNSIGNED" | "ZEROFILL"))
 }
 
 /// A field's type for its column's comment: the database's own if the connector propagates it.

@@ -186,6 +186,19 @@ fn other_types_land_as_what_underlies_them() {
 }
 
 #[test]
+fn only_an_unsigned_bigint_s_spellings_turn_a_negative_number_positive() {
+    let unsigned = u64::MAX.to_string();
+    for (name, value) in
+        [("INT8 UNSIGNED", &*unsigned), ("bigint zerofill", &unsigned), ("SERIAL", "-1"), ("INT8", "-1")]
+    {
+        let schema = format!(r#""type":"int64","parameters":{{"__debezium.source.column.type":"{name}"}}"#);
+        let mut sink = Sink::new("");
+        sink.push("", &with_schema(&[("a", &schema)], &change("c", "null", r#"{"a":-1}"#)));
+        assert_eq!(sink.rows()[0]["A"], value, "{name}");
+    }
+}
+
+#[test]
 fn a_propagated_source_type_is_recorded_and_repairs_unsigned_bigints() {
     let schema = r#""type":"int64","parameters":{"__debezium.source.column.type":"BIGINT UNSIGNED","__debezium.source.column.length":"20"}"#;
     let mut sink = Sink::new("");

@@ -83,7 +83,7 @@ impl Wiring {
             Action::StopReading => self.tell_worker(lane, Command::Stop(lane)),
             Action::Commit(mut mark) => {
                 mark.token.target = Some(target.settings.target_of(&route.spec));
-                self.catalog.commit(&at, mark);
+                self.catalog.commit(&at, *mark);
             }
             Action::Notice(_) => {}
         }
@@ -100,7 +100,8 @@ impl Coordinator {
 
         while let Some((generation, action)) = seat.lane.next_action() {
             seat.enter(generation);
-            if let Action::Commit(GroupMark { next, token }) = &action {
+            if let Action::Commit(mark) = &action {
+                let GroupMark { next, token } = &**mark;
                 while let Some((_, tally)) = seat.tallies.pop_front_if(|(upto, _)| *upto <= *next) {
                     table.report.totals.add(&tally);
                     table.in_snapshot =

@@ -353,7 +353,7 @@ impl Lane {
         }
         if let Some(mark) = run.group_mark().filter(|mark| self.mark.as_ref() != Some(mark)) {
             self.mark = Some(mark.clone());
-            actions.push(Action::Commit(mark));
+            actions.push(Action::Commit(Box::new(mark)));
         }
         if run.is_settled() {
             self.trouble = None;

@@ -64,7 +64,7 @@ pub enum Action {
         epoch: u32,
     },
     /// All before `mark.next` is safe, and the consumer group may say so.
-    Commit(GroupMark),
+    Commit(Box<GroupMark>),
     Notice(Notice),
 }
 

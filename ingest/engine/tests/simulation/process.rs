@@ -158,7 +158,7 @@ impl World<'_> {
                 }
                 // The broker refuses a former owner, and a commit may be slow to come.
                 if self.owner == Some(id) && (mark.next == self.topic.end || !self.strikes(30)) {
-                    self.group = Some(mark);
+                    self.group = Some(*mark);
                 }
             }
             Action::Notice(Notice::Rejected { rows, .. }) => self.reported_rejected += rows,

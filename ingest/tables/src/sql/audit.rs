@@ -166,7 +166,10 @@ impl Model<'_> {
         if !(has(meta::PARTITION) && has(meta::OFFSET)) {
             let (identity, changes) = (self.identity(), indent(&self.changelog_keys("TRUE")));
             let has_key = identity.columns.iter().all(|key| stored.iter().any(|it| ident(it) == *key));
-            let same_key = all_equal(identity.columns.iter().map(|it| format!("t.{it}")).collect(), identity.columns.iter().map(|it| format!("c.{it}")).collect());
+            let same_key = all_equal(
+                identity.columns.iter().map(|it| format!("t.{it}")).collect(),
+                identity.columns.iter().map(|it| format!("c.{it}")).collect(),
+            );
             let rows = format!(
                 "SELECT COUNT(*) FROM {table} AS t LEFT JOIN (\n  {changes}\n) AS c ON {same_key} WHERE c.__OFFSET IS NULL"
             );

@@ -40,7 +40,8 @@ impl Model<'_> {
         for column in self.columns() {
             let (name, its_name) = (ident(column.name()), ident(&self.stored_name(column.name())));
             let placeholder = self.rules.placeholders.iter().find(|at| self.fields[**at].quoted() == name);
-            let mut keeps = Vec::from_iter(placeholder.map(|at| format!("s.__sink_unsent{at}")));
+            let is_same_row = if self.rules.soft_deletes { " AND NOT t.__DELETED" } else { "" };
+            let mut keeps = Vec::from_iter(placeholder.map(|at| format!("s.__sink_unsent{at}{is_same_row}")));
             if self.rules.soft_deletes
                 && identity.matching == Matching::Newest
                 && self.is_invented_in_deletes(&name, identity)

@@ -145,9 +145,11 @@ impl Model<'_> {
         let sql = format!(
             "SELECT * FROM {input} AS r\n\
              QUALIFY NOT COALESCE(r.__OP = 'D' AND r.__ORDER_HINT = 'key_update'\n  \
-               AND r.__sink_time = {}\n  AND r.__HASH <> {}, FALSE)",
+               AND r.__sink_time = {}\n  AND r.__HASH <> {}\n  AND r.__SCHEMA_ID = {}, FALSE)",
             last(&format!("IFF(r.__OP = 'C'{is_whole}, r.__sink_time, -1)")),
             last("r.__HASH"),
+            // A migration gives the same row another hash.
+            last("r.__SCHEMA_ID"),
         );
         steps.add("kept", sql)
     }

@@ -67,12 +67,14 @@ impl Model<'_> {
         // The update by which the row came to this key, and that by which it left.
         let came = format!("CASE WHEN {is_moved} THEN {update} WHEN r.__OP IN ('C', 'R') THEN '' END");
         let left = format!("IFF(r.__OP = 'D', {update}, NULL)");
+        // Before a create, the key was another row's, which a truncate may have removed with no delete.
+        let next = format!("CASE r.__OP WHEN 'D' THEN {update} WHEN 'C' THEN '' END");
         let rows = steps.extend(
             "stays",
             input,
             [
                 format!("COALESCE({came},\n    LEAD({came}) IGNORE NULLS {over}) AS __sink_came"),
-                format!("COALESCE({left},\n    LAG({left}) IGNORE NULLS {over}) AS __sink_left"),
+                format!("COALESCE({left},\n    LAG({next}) IGNORE NULLS {over}) AS __sink_left"),
             ],
         );
         let moves = steps.add(

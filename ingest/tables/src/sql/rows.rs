@@ -58,6 +58,9 @@ impl Model<'_> {
         for name in [meta::SOURCE_SEQ, meta::RUN_ID].into_iter().filter(|_| self.ranks()) {
             add(name, self.read(name), "NULL::NUMBER");
         }
+        if self.rules.key_updates {
+            add(meta::SCHEMA_ID, self.read(meta::SCHEMA_ID), "NULL::NUMBER");
+        }
         if self.rules.unhinted_rows {
             add("__sink_unhinted", format!("({} IS NULL)", self.read(meta::SCHEMA_ID)), "FALSE");
         }
