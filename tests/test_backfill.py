@@ -276,16 +276,23 @@ def test_a_killed_backfill_resumes_through_faults_and_lands_each_row_once(quick,
     assert landed == [{"N": rows, "IDS": rows}]
 
 
-def test_merges_are_held_until_a_backfill_has_ended(quick, tmp_path):
+def test_merges_are_held_until_a_backfill_has_ended(quick, processes, tmp_path):
     config = {"defaults": {"current": "merge"}}
     stream(quick, tmp_path, [change("c", {"id": 1, "name": "a"})], config)
+
+    def is_held():
+        return "held_until_ms" in quick.admin("SHOW STREAMS")[0]["comment"]
+
     quick.fault("status", route="append", status=403)
     backfill(quick, numbered(tmp_path / "a.csv", 3), config=config, code=1)
-    assert "held_until_ms" in quick.sql("SHOW STREAMS")[0]["comment"]
+    assert not is_held()
+
     quick.clear_faults()
-    backfill(quick, tmp_path / "a.csv", config=config)
-    assert "held_until_ms" not in quick.sql("SHOW STREAMS")[0]["comment"]
-    assert quick.count("ITEMS") == 3
+    quick.fault("hang", route="append")
+    loading = processes.start("backfill", "--table", "ITEMS", tmp_path / "a.csv", *quick.options(config))
+    loading.wait_until(is_held, "the hold")
+    quick.clear_faults()
+    assert (loading.wait(), is_held(), quick.count("ITEMS")) == (0, False, 3)
 
 
 def test_rows_that_snowflake_rejects_fail_the_backfill(quick, tmp_path):

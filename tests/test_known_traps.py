@@ -21,8 +21,8 @@ def typed(row, **types):
     return Record(TOPIC, key, json.dumps({"schema": schema, "payload": payload}).encode())
 
 
-def load(local, records):
-    log = local.run("--from", write_dump(local.folder.parent / "dump", records)).stderr
+def load(local, records, config=None):
+    log = local.run("--from", write_dump(local.folder.parent / "dump", records), config=config).stderr
     assert "rejected " not in log.replace("rejected rows", "")
     return sorted(local.rows("ITEMS"), key=lambda row: row["ID"])
 
@@ -81,6 +81,15 @@ def test_an_unchanged_large_value_survives_within_one_refresh_and_across_two(loc
     events = [event("c", 1, "large"), event("u", 2, PLACEHOLDER), event("u", 3, PLACEHOLDER)]
     for version in [2, 3]:
         assert [(row["VERSION"], row["BODY"]) for row in load(local, events[:version])] == [(version, "large")]
+
+
+def test_a_row_that_moves_to_the_key_of_a_soft_deleted_one_does_not_get_its_large_value(local):
+    config = {"defaults": {"deletes": "soft"}}
+    steps = [("c", "another row's"), ("u", PLACEHOLDER), ("d", None), ("c", PLACEHOLDER)]
+    events = [change(op, {"id": 1, "body": body}, ts_ms=START_MS + n) for n, (op, body) in enumerate(steps)]
+    events[-1].headers = [("__debezium.oldkey", '{"id":2}')]
+    load(local, events[:-1], config)
+    assert [(row["BODY"], row["__DELETED"]) for row in load(local, events, config)] == [(None, False)]
 
 
 def test_a_changed_primary_key_leaves_only_the_new_key(local):

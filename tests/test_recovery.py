@@ -1,5 +1,6 @@
 """Faults of Snowflake, of the consumer group and of the sink itself lose no row and double none."""
 
+import re
 import signal
 import time
 
@@ -301,7 +302,7 @@ def test_old_schemas_after_a_restart_only_ever_add_columns(rig):
     rig.assert_exact()
     assert [len(list(filter(None, rig.column(name)))) for name in "ABC"] == [8, 4, 2]
     altered = [sql for sql in rig.emulator.statements() if sql.startswith(("ALTER", "DROP", "CREATE OR"))]
-    assert altered and all("ADD COLUMN" in sql for sql in altered)
+    assert {re.match(r"ALTER TABLE \S+ (\w+ \w+)|", sql)[1] for sql in altered} == {"ADD COLUMN", "SET COMMENT"}
 
 
 def test_a_restart_with_the_same_settings_replaces_nothing(rig):
