@@ -31,4 +31,4 @@ pub use options::{
 };
 pub use record::{Batch, Counts, DecodeError, Headers, Origin, Record};
 pub use schemas::{Registered, Schemas};
-pub use snowsink_model::{Column, ColumnType, Key, OrderState, Shape, meta};
+pub use snowsink_model::{Column, ColumnType, Key, OrderState, OrderTrail, Shape, meta};

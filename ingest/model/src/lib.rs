@@ -6,7 +6,7 @@ mod schema;
 mod shape;
 mod traits;
 
-pub use order::{Arrival, OrderHint, OrderState, RESTART_GAP_MS};
+pub use order::{Arrival, OrderHint, OrderState, OrderTrail, RESTART_GAP_MS};
 pub use schema::{FieldOrder, Moment, SourceField, SourceSchema};
 pub use shape::{Column, ColumnType, DeclaredType, Key, Reading, Shape};
 pub use traits::{Digits, Traits};

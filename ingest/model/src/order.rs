@@ -95,7 +95,7 @@ impl OrderState {
     }
 
     /// Takes the next change, and says whether it is late.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, change: &Arrival) -> bool {
         // A keyless resend may bring what first went to another partition, with a time that this one has not seen.
         if change.commit_order.is_some() && change.commit_order < self.highest && self.has_restarted(change) {
@@ -123,6 +123,11 @@ impl OrderState {
         is_late
     }
 
+    #[inline]
+    fn moved_to(&self, clock_ms: i64, highest: [i128; 2]) -> Self {
+        Self { clock_ms: self.clock_ms.map(|_| clock_ms), highest: self.highest.map(|_| highest), ..*self }
+    }
+
     /// Rows of one COPY share a position, so an equal one alone shows no resend.
     fn has_restarted(&self, change: &Arrival) -> bool {
         match change.keyless_run {
@@ -130,6 +135,48 @@ impl OrderState {
             Some(run) if run != 0 && self.run != 0 => run != self.run,
             Some(_) => change.emitted_ms.saturating_sub(self.emitted_ms) >= RESTART_GAP_MS,
         }
+    }
+}
+
+/// The state before each of a batch's records. Only the clock and the position change with most records, so the
+/// whole state is kept only where more does.
+#[derive(Debug, Default)]
+pub struct OrderTrail {
+    steps: Vec<Step>,
+    states: Vec<OrderState>,
+    /// Going by the batch before.
+    expected_steps: usize,
+}
+
+#[derive(Debug)]
+struct Step {
+    offset: i64,
+    /// Its place in `states`.
+    state: usize,
+    clock_ms: i64,
+    highest: [i128; 2],
+}
+
+impl OrderTrail {
+    #[inline]
+    pub fn push(&mut self, offset: i64, state: &OrderState) {
+        let (clock_ms, highest) = (state.clock_ms.unwrap_or(0), state.highest.unwrap_or_default());
+        if self.states.last().is_none_or(|last| last.moved_to(clock_ms, highest) != *state) {
+            self.states.push(*state);
+            self.steps.reserve(std::mem::take(&mut self.expected_steps));
+        }
+        self.steps.push(Step { offset, state: self.states.len() - 1, clock_ms, highest });
+    }
+
+    /// The state before the first record from `offset` on, if there is one.
+    pub fn before(&self, offset: i64) -> Option<OrderState> {
+        let step = self.steps.get(self.steps.partition_point(|step| step.offset < offset))?;
+        Some(self.states[step.state].moved_to(step.clock_ms, step.highest))
+    }
+
+    pub fn take(&mut self) -> Self {
+        let expected_steps = self.steps.len() + self.steps.len() / 8;
+        std::mem::replace(self, Self { expected_steps, ..Self::default() })
     }
 }
 
@@ -228,6 +275,24 @@ mod tests {
     fn the_changelog_stands_in_for_a_lost_state() {
         let changes = [(8, 19), (9, 20), (9, 21)].map(|(ms, at)| (ms, Some(at)));
         assert_eq!(late(OrderState::after_rows(Some(9), Some(20), Some(3)), &changes), [true, true, false]);
+    }
+
+    #[test]
+    fn a_trail_gives_back_each_state() {
+        let (mut state, mut trail) = (OrderState::default(), OrderTrail::default());
+        let states = [(5, 1), (6, 2), (5, 1), (7, 3), (8, 4), (9, 5)].map(|(source_ms, at)| {
+            let before = (source_ms * 10 + trail.steps.len() as i64 * 100, state);
+            trail.push(before.0, &state);
+            state.advance(&Arrival {
+                source_ms,
+                position: Some(at),
+                commit_order: Some([at, 0]),
+                ..Arrival::default()
+            });
+            before
+        });
+        assert_eq!(states.map(|(offset, _)| trail.before(offset - 1)), states.map(|(_, state)| Some(state)));
+        assert_eq!(trail.before(1000), None);
     }
 
     #[test]

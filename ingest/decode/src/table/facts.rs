@@ -154,9 +154,8 @@ impl<'a> Facts<'a> {
 /// The first item of PostgreSQL's `["26634912","26634976"]`, or 0 for a null.
 #[inline]
 fn last_commit(sequence: &str) -> u64 {
-    let first = sequence.bytes().take_while(|byte| *byte != b',');
-    first
-        .filter(u8::is_ascii_digit)
+    let item = sequence.bytes().skip_while(|byte| matches!(byte, b'[' | b'\\' | b'"' | b' '));
+    item.take_while(u8::is_ascii_digit)
         .fold(0, |lsn: u64, digit| lsn.wrapping_mul(10).wrapping_add((digit - b'0').into()))
 }
 

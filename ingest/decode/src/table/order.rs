@@ -24,7 +24,7 @@ pub(super) struct Written<'a> {
 
 impl Written<'_> {
     /// Also moves the partition's state past the record.
-    #[inline]
+    #[inline(always)]
     pub fn hint(&self, state: &mut OrderState, traits: &mut Traits) -> Option<OrderHint> {
         let Stamp { offset, source_ms, processed_ms, position, .. } = *self.stamp;
         state.deleted_key = self.record.key.filter(|_| self.op == Op::Delete).map(digest);

@@ -311,7 +311,7 @@ impl Rows {
     }
 
     /// Completes the rows from `first` on, which are one record's.
-    #[inline]
+    #[inline(always)]
     pub fn annotate(&mut self, first: usize, annotation: &Annotation) {
         for row in first..self.tally.rows {
             let meta = &mut self.meta[..META.len()];

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
-use snowsink_decode::{Counts, DecodeError, Decoder, OrderState, Origin, Record, Schemas, meta};
+use snowsink_decode::{Counts, DecodeError, Decoder, OrderState, OrderTrail, Origin, Record, Schemas, meta};
 use snowsink_snowflake::ndjson::{Encoder, MAX_BODY_BYTES};
 
 use super::stripes::{Split, Striper};
@@ -60,7 +60,7 @@ pub struct Reader {
     dead_letters: Vec<DeadLetter>,
     dead_bytes: usize,
     /// The decoder's state before each record of the open cut.
-    orders: Vec<(i64, OrderState)>,
+    orders: OrderTrail,
     tally: Tally,
 }
 
@@ -90,7 +90,7 @@ impl Reader {
             open: None,
             dead_letters: Vec::new(),
             dead_bytes: 0,
-            orders: Vec::new(),
+            orders: OrderTrail::default(),
             tally: Tally::default(),
         }
     }
@@ -136,7 +136,7 @@ impl Reader {
         {
             return Flow::Done;
         }
-        self.orders.push((offset, *self.decoder.state()));
+        self.orders.push(offset, self.decoder.state());
         match self.decoder.push(record) {
             Err(DecodeError::NeedSchema(id)) => {
                 self.next = Some(offset);
@@ -221,15 +221,13 @@ impl Reader {
 
     /// A partition resumes before or after a body, at a dead letter, or after the cut.
     fn resumable_orders(&mut self, cut: &Cut) -> Vec<(i64, OrderState)> {
-        let all = std::mem::take(&mut self.orders);
+        let trail = self.orders.take();
         let bodies = cut.bodies.iter().flat_map(|(_, body)| [body.first_offset, body.last_offset + 1]);
         let mut offsets: Vec<_> = bodies.chain(cut.dead_letters.iter().map(|letter| letter.offset)).collect();
         offsets.push(cut.next);
         offsets.sort_unstable();
         offsets.dedup();
-        let before =
-            |next: i64| all.get(all.partition_point(|(offset, _)| *offset < next)).map(|(_, order)| *order);
-        offsets.into_iter().map(|next| (next, before(next).unwrap_or(*self.decoder.state()))).collect()
+        offsets.into_iter().map(|next| (next, trail.before(next).unwrap_or(*self.decoder.state()))).collect()
     }
 
     fn encode(&mut self, cut: &mut Cut, tally: &mut Tally, tools: &mut Tools) -> Result<(), String> {

@@ -15,14 +15,18 @@ const TOPIC: &str = "probe";
 const UNCHANGED: &str = "__debezium_unavailable_value";
 const ANOTHER_MODE: &str = "Set current = \"merge\" or \"task\"";
 
-/// An operation, a key and a value.
-type Change = (&'static str, i64, &'static str);
+/// A log position, an operation, a key and a value.
+type Change = (i64, &'static str, i64, &'static str);
 
 /// A truncate; then an update, a delete, and a TOAST placeholder whose value an earlier refresh has merged.
 const FIRST: &[Change] =
-    &[("c", 9, "cut"), ("t", 0, ""), ("c", 1, "old"), ("c", 2, "gone"), ("c", 3, "kept")];
-const SECOND: &[Change] = &[("u", 1, "new"), ("d", 2, "gone"), ("u", 3, UNCHANGED), ("c", 4, "added")];
+    &[(1, "c", 9, "cut"), (2, "t", 0, ""), (3, "c", 1, "old"), (4, "c", 2, "gone"), (5, "c", 3, "kept")];
+const SECOND: &[Change] =
+    &[(6, "u", 1, "new"), (7, "d", 2, "gone"), (8, "u", 3, UNCHANGED), (9, "c", 4, "added")];
 const RESULT: &str = "1,new; 3,kept; 4,added";
+/// A resend, for which a refresh reads the changelog, and a key update whose placeholder takes a recursive query.
+const THIRD: &[Change] = &[(4, "c", 2, "gone"), (10, "d", 3, ""), (10, "c", 5, UNCHANGED)];
+const LAST_RESULT: &str = "1,new; 4,added; 5,kept";
 
 struct Table<'a> {
     lab: &'a Lab,
@@ -49,7 +53,7 @@ impl<'a> Table<'a> {
     }
 
     async fn load(&mut self, changes: &[Change]) -> Outcome {
-        for &(op, id, value) in changes {
+        for &(position, op, id, value) in changes {
             self.offset += 1;
             let row = json!({ "id": id, "v": value });
             let (before, after) = match op {
@@ -57,7 +61,7 @@ impl<'a> Table<'a> {
                 "d" => (row, Value::Null),
                 _ => (Value::Null, row),
             };
-            let source = json!({ "connector": "postgresql", "ts_ms": self.offset });
+            let source = json!({ "connector": "postgresql", "ts_ms": position, "lsn": position });
             let (key, value) = (
                 json!({ "id": id }).to_string(),
                 json!({ "before": before, "after": after, "source": source, "op": op }).to_string(),
@@ -91,9 +95,12 @@ impl<'a> Table<'a> {
     }
 
     async fn ends_right(mut self) -> Outcome {
-        self.load(SECOND).await?;
-        self.ddl.refresh(&self.spec).await.or_else_it(Breaks, ANOTHER_MODE)?;
-        expect(&self.rows().await?, RESULT, Breaks, ANOTHER_MODE)
+        for (changes, result) in [(SECOND, RESULT), (THIRD, LAST_RESULT)] {
+            self.load(changes).await?;
+            self.ddl.refresh(&self.spec).await.or_else_it(Breaks, ANOTHER_MODE)?;
+            expect(&self.rows().await?, result, Breaks, ANOTHER_MODE)?;
+        }
+        Ok(())
     }
 }
 
