@@ -98,7 +98,7 @@ impl OrderState {
     #[inline(always)]
     pub fn advance(&mut self, change: &Arrival) -> bool {
         // A keyless resend may bring what first went to another partition, with a time that this one has not seen.
-        if change.commit_order.is_some() && change.commit_order < self.highest && self.has_restarted(change) {
+        if self.has_restarted(change) && change.commit_order.is_some() && change.commit_order < self.highest {
             self.clock_ms = self.clock_ms.max(Some(self.emitted_ms));
         }
         // Whatever was sent before is no newer than the clock. So a newer change at a lower position is a failover.
@@ -129,6 +129,7 @@ impl OrderState {
     }
 
     /// Rows of one COPY share a position, so an equal one alone shows no resend.
+    #[inline(always)]
     fn has_restarted(&self, change: &Arrival) -> bool {
         match change.keyless_run {
             None => false,

@@ -113,7 +113,7 @@ impl<'a> Facts<'a> {
     }
 
     /// `__SOURCE_POS`, a stored format that docs/types.md gives.
-    #[inline]
+    #[inline(always)]
     pub fn position(&self) -> Option<i128> {
         match self[Fact::Lsn].as_i64() {
             Some(lsn) => Some(i128::from(lsn as u64)),
@@ -133,15 +133,18 @@ impl<'a> Facts<'a> {
     }
 
     /// `__SOURCE_SEQ`: orders the changes that share a commit's `__SOURCE_POS`.
-    #[inline]
+    #[inline(always)]
     pub fn place_in_commit(&self) -> Option<i128> {
+        if self[Fact::ChangeLsn].is_null() {
+            return None;
+        }
         let serial = self[Fact::EventSerial].as_i64().unwrap_or(0).clamp(0, 999);
         let place = number(self[Fact::ChangeLsn])?.checked_mul(1000)?.checked_add(serial.into())?;
         (0..POWERS[38]).contains(&place).then_some(place)
     }
 
     /// The whole position. PostgreSQL's `lsn` and Oracle's `scn` alone run backwards when transactions overlap.
-    #[inline]
+    #[inline(always)]
     pub fn commit_order(&self, position: i128, place_in_commit: Option<i128>) -> [i128; 2] {
         match (self[Fact::Sequence], place_in_commit) {
             (Value::Text(sequence) | Value::Escaped(sequence), _) => [last_commit(sequence).into(), position],

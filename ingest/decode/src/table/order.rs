@@ -34,14 +34,13 @@ impl Written<'_> {
         } else if self.is_tombstone && self.facts[Fact::SourceMs].is_null() {
             Some(OrderHint::Tombstone)
         } else {
-            let is_late = state.advance(&Arrival {
-                source_ms,
-                emitted_ms: processed_ms.unwrap_or(0),
-                position,
-                commit_order: position
-                    .map(|position| self.facts.commit_order(position, self.place_in_commit)),
-                keyless_run: self.keyless_run,
-            });
+            let commit_order = position.map(
+                #[inline(always)]
+                |position| self.facts.commit_order(position, self.place_in_commit),
+            );
+            let (emitted_ms, keyless_run) = (processed_ms.unwrap_or(0), self.keyless_run);
+            let is_late =
+                state.advance(&Arrival { source_ms, emitted_ms, position, commit_order, keyless_run });
             (is_late && (position.is_some() || !self.orders_by_offset)).then_some(OrderHint::Late)
         };
         let hint = match state.has_passed(offset) {

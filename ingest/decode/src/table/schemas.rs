@@ -37,11 +37,12 @@ enum Fields {
     ByMembers(Vec<Member>),
 }
 
+/// Each has a bit for what it admits: no member, a value, or a null.
 #[derive(Clone, Copy, PartialEq)]
 enum Member {
-    Absent,
-    NeverNull,
-    Nullable,
+    Absent = 0b001,
+    NeverNull = 0b010,
+    Nullable = 0b110,
 }
 
 impl PlanSchema {
@@ -207,13 +208,14 @@ fn read_members(change: &Change<'_>, plan: &mut Plan, state: &OrderState, traits
         }
         _ => return false,
     };
-    let is_expected = |(value, member): (&Value<'_>, &Member)| match value {
-        Value::Absent => *member == Member::Absent,
-        Value::Null => *member == Member::Nullable,
-        _ => *member != Member::Absent,
+    // With no branch, since nulls come and go from row to row.
+    let unexpected = |bits: u8, (value, member): (&Value<'_>, &Member)| {
+        let (is_absent, is_null) = (matches!(value, Value::Absent), matches!(value, Value::Null));
+        bits | (2 - u8::from(is_absent) + 2 * u8::from(is_null)) & !(*member as u8)
     };
     match &plan.schema.tells_fields {
-        Fields::ByMembers(members) if !members.is_empty() && values.iter().zip(members).all(is_expected) => {}
+        Fields::ByMembers(members)
+            if !members.is_empty() && values.iter().zip(members).fold(0, unexpected) == 0 => {}
         _ => learn_members(values, change, plan, traits),
     }
     true

@@ -26,7 +26,7 @@ async fn planned(spec: &TableSpec, shape: &Shape, skip: usize) -> String {
 /// Statements as one text, without what differs from run to run.
 pub fn script<'a>(statements: impl Iterator<Item = &'a str>) -> String {
     let mut text = statements.map(|sql| format!("{sql};\n\n")).collect::<String>();
-    for field in ["\"build\":\"", "\"sql\":\"", "\"shown\":\"", "false,\"changelog\":\"", "__CLONE_"] {
+    for field in ["\"build\":\"", "\"sql\":\"", "\"shown\":\"", "\"changelog\":\"1", "__CLONE_"] {
         let mut parts = text.split(field);
         let first = parts.next().unwrap().to_string();
         text = parts.fold(first, |text, part| format!("{text}{field}…{}", &part[part.find('"').unwrap()..]));
@@ -58,7 +58,7 @@ async fn resends_and_key_updates() {
         placeholders_across_keys,
         ..Traits::default()
     };
-    insta::assert_snapshot!(planned(&spec(CurrentMode::Merge), &Shape { traits, ..items() }, 2).await);
+    insta::assert_snapshot!(planned(&spec(CurrentMode::Task), &Shape { traits, ..items() }, 2).await);
 }
 
 #[tokio::test]
