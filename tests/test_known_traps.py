@@ -88,6 +88,8 @@ def test_a_row_that_moves_to_the_key_of_a_soft_deleted_one_does_not_get_its_larg
     steps = [("c", "another row's"), ("u", PLACEHOLDER), ("d", None), ("c", PLACEHOLDER)]
     events = [change(op, {"id": 1, "body": body}, ts_ms=START_MS + n) for n, (op, body) in enumerate(steps)]
     events[-1].headers = [("__debezium.oldkey", '{"id":2}')]
+    # With a position, the sink looks for the value under the old key, whose delete has not come.
+    events[-1].value = events[-1].value.replace(b'"source":{', b'"source":{"lsn":9,')
     load(local, events[:-1], config)
     assert [(row["BODY"], row["__DELETED"]) for row in load(local, events, config)] == [(None, False)]
 
