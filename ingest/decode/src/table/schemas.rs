@@ -184,6 +184,9 @@ impl Sightings {
         if is_late {
             return;
         }
+        // A table that gets a key often loses the replica identity that gave it whole before-images.
+        state.has_sent_before_images &=
+            state.key_id == schema.key_id || state.key_id != id_of(&Key::Hash, []);
         state.schema_churn = match id == state.schema_id {
             true => state.schema_churn.saturating_sub(1),
             false => state.schema_churn + CHURN_OF_A_CHANGE,

@@ -91,9 +91,10 @@ impl Model<'_> {
                 true => "r.__sink_time",
                 false => "r.__POPSINK_TS_MS NULLS FIRST",
             };
+            // A snapshot can share its position with the first change after it.
             let sent = format!(
                 "ROW_NUMBER() OVER (PARTITION BY {key}\n    \
-                 ORDER BY {clock}, r.__SOURCE_POS NULLS FIRST, r.__sink_time, r.__PARTITION, r.__sink_place)"
+                 ORDER BY {clock}, r.__SOURCE_POS NULLS FIRST, r.__OP <> 'R', r.__sink_time, r.__PARTITION, r.__sink_place)"
             );
             rows = steps.extend("sent", &rows, [format!("{sent} AS __sink_sent")]);
             let partition = list(self.partition_of("r"));
