@@ -74,7 +74,15 @@ impl Source {
         let place = if is_parallel { self.schemas.len() } else { place.map_or(0, |before| before + 1) };
         if !self.schemas.iter().take(place + 1).skip(place.saturating_sub(1)).any(is_it) {
             let schema = SourceSchema { is_late: false, ..seen.clone() };
-            self.schemas.insert(place, RecordedSchema { schema, recorded_ms: now_ms });
+            // The source has left a schema and come back to it, and a faster partition told only of the return.
+            let is_left = |known: &&RecordedSchema| known.schema.id == seen.follows && !seen.is_late;
+            let is_told = self.schemas[..place].iter().any(|known| is_left(&known));
+            let left = self.schemas.get(place).filter(is_left).filter(|_| !is_told);
+            let left =
+                left.map(|it| SourceSchema { since: seen.since.clone(), follows: 0, ..it.schema.clone() });
+            let new =
+                left.into_iter().chain([schema]).map(|schema| RecordedSchema { schema, recorded_ms: now_ms });
+            self.schemas.splice(place..place, new);
         }
     }
 
