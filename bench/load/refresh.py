@@ -84,8 +84,9 @@ def story(kind: str, texts: list[str]) -> tuple[ModelTable, dict[str, int]]:
         table.update(rows[1], dict.fromkeys(texts[1:], "y"))
         offsets["placeholder"] = 4
     elif kind == "resend":
-        table.resend(1)
-        offsets["resent"] = 4
+        # The last change alone, sent again, would not be late.
+        table.resend(2)
+        offsets["resent"] = 6
     elif kind in ("truncate", "truncating"):
         table.truncate()
         table.insert(rows[0])
