@@ -14,7 +14,7 @@ from judge.model_table import RENAMED_OR_DROPPED, State
 
 SEEDS = range(150)
 # Rare stories, such as a truncate before a key update, or a keyless resend to another partition.
-RARE_SEEDS = [618, 732, 1107, 1243, 1447, 2177, 2774, 2858]
+RARE_SEEDS = [618, 732, 1107, 1243, 1447, 2177, 2774, 2858, 3425]
 
 
 def test_the_table_equals_its_model_or_is_rightly_in_doubt():

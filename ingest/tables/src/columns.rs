@@ -57,6 +57,11 @@ impl Described {
         &self.column.name
     }
 
+    /// The name of the field that it is for: `COL` for the `COL__2` of a changed type.
+    pub fn field(&self) -> &str {
+        self.column.field().0
+    }
+
     pub fn is_source(&self) -> bool {
         !meta::is_reserved(self.name())
     }
@@ -74,13 +79,5 @@ impl Described {
 
     pub fn definition(&self) -> String {
         self.definition_as(self.name())
-    }
-}
-
-/// The name of the field that a column is for: `COL` for the `COL__2` of a changed type.
-pub(crate) fn field_of<'a>(member: &'a Described, all: &[Described]) -> &'a str {
-    match member.column.field() {
-        (name, place) if place == 1 || all.iter().any(|first| first.name() == name) => name,
-        _ => member.name(),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use snowsink_model::{Key, Shape, meta};
 
 use super::{Context, Step, Way, add_column, claim, column_list};
-use crate::columns::{Described, field_of};
+use crate::columns::Described;
 use crate::error::DdlError;
 use crate::mark::{Mark, Owner};
 use crate::observe::{Changelog, Intake, Pipe};
@@ -54,10 +54,9 @@ pub(crate) fn intake(
             source = Source { key: source.key, unhinted_rows: Some(UnhintedRows::None), ..Source::default() }
         }
         Some(_) if source.unhinted_rows.is_none() => {
-            let is_first =
-                |column: &&Described| column.is_source() && field_of(column, known) == column.name();
-            source
-                .begin_after_rows(known.iter().filter(is_first).map(|column| column.name().into()).collect());
+            let mut seen = HashSet::new();
+            let fields = known.iter().filter(|column| column.is_source()).map(Described::field);
+            source.begin_after_rows(fields.filter(|field| seen.insert(*field)).map(String::from).collect());
         }
         Some(_) => {}
     }
@@ -252,7 +251,7 @@ fn learn(
     let mut source = known.clone();
     let find = |typed: &String| {
         let is_it = |c: &&Described| c.column.source_name == *typed || c.name() == typed.to_uppercase();
-        columns.iter().find(is_it).map(|column| field_of(column, columns).to_string())
+        columns.iter().find(is_it).map(|column| column.field().to_string())
     };
     source.shared |= spec.shared;
     source.cluster_by = spec.cluster_by.iter().filter_map(find).collect();
@@ -267,7 +266,7 @@ fn learn(
         if spec.rename_dropped_columns {
             let present: HashSet<_> =
                 shape.columns.iter().map(|column| family_named(&column.name, columns)).collect();
-            let dropped = columns.iter().filter(|c| c.is_source() && !present.contains(field_of(c, columns)));
+            let dropped = columns.iter().filter(|c| c.is_source() && !present.contains(c.field()));
             source.dropped = dropped.map(|column| column.name().into()).collect();
         }
         if (&source.key, &source.dropped) != (&known.key, &known.dropped)
@@ -299,11 +298,7 @@ fn note_schemas(shape: &Shape, source: &mut Source, now_ms: i64) {
 }
 
 fn family_named(name: &str, columns: &[Described]) -> String {
-    columns
-        .iter()
-        .find(|column| column.name() == name)
-        .map_or(name, |column| field_of(column, columns))
-        .into()
+    columns.iter().find(|column| column.name() == name).map_or(name, Described::field).into()
 }
 
 /// The order of a key's parts does not matter.

@@ -6,7 +6,7 @@ use snowsink_model::{Column, ColumnType, DeclaredType, Digits, Reading};
 use snowsink_snowflake::quote::{identifier, literal};
 
 use super::{list, types};
-use crate::columns::{Described, field_of};
+use crate::columns::Described;
 use crate::migrations::{Lineage, Migrations};
 use crate::source::{Source, UnhintedRows};
 
@@ -54,7 +54,7 @@ impl Fields<'_> {
     pub fn of(mut self, changelog: &[Described], migrations: &Migrations) -> Vec<Field> {
         let mut columns: HashMap<&str, Vec<(usize, &Described)>> = HashMap::new();
         for (at, column) in changelog.iter().enumerate().filter(|(_, column)| column.is_source()) {
-            columns.entry(field_of(column, changelog)).or_default().push((at, column));
+            columns.entry(column.field()).or_default().push((at, column));
         }
         let mut holders: HashMap<&str, Vec<usize>> = HashMap::new();
         for (at, lineage) in migrations.columns.iter().enumerate() {

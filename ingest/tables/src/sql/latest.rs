@@ -57,7 +57,7 @@ impl Model<'_> {
             );
         }
         let rows = steps.add("changes", rows);
-        self.mark_truncated(steps, rows, truncates.as_deref())
+        self.mark_truncated(steps, rows, truncates.as_ref())
     }
 
     /// A record that was read again after `offsets set` has its rows twice. The changelog's go before that of `T`.

@@ -5,7 +5,7 @@ use snowsink_model::meta;
 
 use super::identity::Matching;
 use super::rows::all_equal;
-use super::truncates::Truncates;
+use super::truncates::{TruncateList, Truncates};
 use super::{Model, Steps, ident, indent, list};
 
 /// No clock steps back further, so a row this much older than a new one is no rival to it.
@@ -87,14 +87,18 @@ impl Model<'_> {
                 format!("SELECT DISTINCT TRUE AS __sink_hit FROM {changes} AS c WHERE {is_truncate}"),
             )
         });
+        let truncation = truncates.as_ref().zip(truncating.as_deref());
+        if let Some(truncation) = truncation.filter(|_| self.truncates_by_key()) {
+            let latest = self.in_arrival_order(steps, fresh.clone(), truncates.as_ref());
+            let deletes = self.truncated_keys(steps, &fresh, &stored, truncation);
+            let row = self.row_of(|_| None);
+            return std::mem::take(steps)
+                .query(&format!("SELECT {row} FROM {latest} AS r\nUNION ALL\n{deletes}"));
+        }
         let touched = self.with_stored_rows(steps, &fresh, &stored, truncating.as_deref());
         let latest = match self.rereads() {
-            true => self.with_disputes(steps, [&fresh, &touched], &stored, truncates.as_deref()),
-            false => {
-                let rows = self.mark_truncated(steps, touched, truncates.as_deref());
-                let ordered = steps.extend("ordered", &rows, [format!("{STORED_FIRST} AS __sink_order")]);
-                self.resolved(steps, ordered, self.identity())
-            }
+            true => self.with_disputes(steps, [&fresh, &touched], &stored, truncates.as_ref()),
+            false => self.in_arrival_order(steps, touched, truncates.as_ref()),
         };
         let is_changed = match self.is_counted() || !(self.has_copies() || self.rules.truncates) {
             true => "",
@@ -103,6 +107,51 @@ impl Model<'_> {
         // With soft deletes the newest metadata may be a new row's, and the values a stored one's.
         let is_changed = if self.rules.soft_deletes { "" } else { is_changed };
         std::mem::take(steps).query(&format!("SELECT * FROM {latest} AS r{is_changed}"))
+    }
+
+    fn in_arrival_order(&self, steps: &mut Steps, rows: String, truncates: Option<&TruncateList>) -> String {
+        let rows = self.mark_truncated(steps, rows, truncates);
+        let ordered = steps.extend("ordered", &rows, [format!("{STORED_FIRST} AS __sink_order")]);
+        self.resolved(steps, ordered, self.identity())
+    }
+
+    /// Whether a truncate needs only the keys of `T`, which spares it a sort of the whole table.
+    fn truncates_by_key(&self) -> bool {
+        let identity = self.identity();
+        !self.rereads()
+            && !self.rules.soft_deletes
+            && identity.matching == Matching::Newest
+            && !identity.lacks_key
+            && !identity.columns.is_empty()
+    }
+
+    /// A query with a delete for each row of `T` that a truncate removes and no new row replaces.
+    fn truncated_keys(
+        &self,
+        steps: &mut Steps,
+        fresh: &str,
+        stored: &str,
+        (truncates, truncating): (&TruncateList, &str),
+    ) -> String {
+        let identity = self.identity();
+        let keys = identity.columns.iter().map(|column| format!("r.{column}"));
+        let removed = format!(
+            "SELECT DISTINCT {} FROM (\n  {}\n) AS r CROSS JOIN {truncating} AS g JOIN {} AS t ON {}",
+            list(keys),
+            indent(stored),
+            truncates.step,
+            self.is_truncated()
+        );
+        let removed = steps.add("emptied", removed);
+        let delete = self.row_of(|name| match name {
+            meta::DELETED => Some("TRUE".into()),
+            _ if identity.columns.iter().any(|column| column == name) => None,
+            _ => Some("NULL".into()),
+        });
+        format!(
+            "SELECT {delete}\nFROM {removed} AS r LEFT JOIN {fresh} AS k ON {} WHERE k.__sink_place IS NULL",
+            identity.is_same("r", "k")
+        )
     }
 
     /// The new rows, and the rows of `T` that take part: all after a truncate, and without a key those of the
@@ -144,7 +193,7 @@ impl Model<'_> {
         steps: &mut Steps,
         [fresh, touched]: [&str; 2],
         stored: &str,
-        truncates: Option<&str>,
+        truncates: Option<&TruncateList>,
     ) -> String {
         let identity = self.identity();
         let keys = self.disputed_keys(steps, fresh, touched, stored);

@@ -63,6 +63,15 @@ pub(super) enum Truncates {
     All,
 }
 
+/// A step that lists truncates.
+pub(super) struct TruncateList {
+    pub step: String,
+    /// It has exactly one row: the last truncate's place and time, or nulls.
+    is_one_row: bool,
+}
+
+const BY_PLACE: &str = "r.__sink_place < t.__sink_place";
+
 impl Model<'_> {
     fn has_snapshot_starts(&self) -> bool {
         self.key == Key::Hash || self.has_changed_key()
@@ -80,7 +89,7 @@ impl Model<'_> {
     }
 
     /// The truncates among `rows`, which are the changelog or its new rows.
-    pub(super) fn truncates(&self, steps: &mut Steps, rows: &str, which: Truncates) -> String {
+    pub(super) fn truncates(&self, steps: &mut Steps, rows: &str, which: Truncates) -> TruncateList {
         let hint = self.read(meta::ORDER_HINT);
         let columns = [meta::OP, meta::TOPIC, meta::PARTITION, meta::SOURCE_POS, meta::ORDER_HINT];
         let columns = columns.into_iter().chain([meta::POPSINK_TS_MS, meta::SNOWFLAKE_TS_MS]);
@@ -102,7 +111,13 @@ impl Model<'_> {
                 "SELECT * FROM {all} AS r\nQUALIFY r.__SOURCE_POS IS NULL OR r.__OP = 'R' OR {first}"
             );
         }
-        if which == Truncates::Last {
+        let is_one_row = which == Truncates::Last && self.is_truncated() == BY_PLACE;
+        if is_one_row {
+            let all = steps.add("truncates", sql);
+            sql = format!(
+                "SELECT MAX(r.__sink_place) AS __sink_place, MAX(r.__sink_time) AS __sink_time FROM {all} AS r"
+            );
+        } else if which == Truncates::Last {
             let last = first(
                 format!("{}, r.__OP, r.__ORDER_HINT", list(self.partition_of("r"))),
                 "r.__sink_place DESC",
@@ -110,15 +125,27 @@ impl Model<'_> {
             let all = steps.add("truncates", sql);
             sql = format!("SELECT * FROM {all} AS r\nQUALIFY {last}");
         }
-        steps.add("truncates", sql)
+        TruncateList { step: steps.add("truncates", sql), is_one_row }
     }
 
     /// Gives the rows of `input` their `__sink_until`, if the table has that.
-    pub(super) fn mark_truncated(&self, steps: &mut Steps, input: String, truncates: Option<&str>) -> String {
-        let Some(truncates) = truncates else {
+    pub(super) fn mark_truncated(
+        &self,
+        steps: &mut Steps,
+        input: String,
+        truncates: Option<&TruncateList>,
+    ) -> String {
+        let Some(TruncateList { step: truncates, is_one_row }) = truncates else {
             let none = ["NULL::NUMBER AS __sink_until".to_owned()];
             return if self.has_until() { steps.extend("marked", &input, none) } else { input };
         };
+        if *is_one_row {
+            let until = format!("IFF({BY_PLACE}, t.__sink_time, NULL) AS __sink_until");
+            return steps.add(
+                "marked",
+                format!("SELECT r.*, {until}\nFROM {input} AS r CROSS JOIN {truncates} AS t"),
+            );
+        }
         // A dynamic table's outer join takes only equalities.
         let mut row = self.record_of("r");
         row.push("r.__sink_place".into());
@@ -139,7 +166,6 @@ impl Model<'_> {
 
     /// Whether the truncate `t` removes the row `r`.
     pub(super) fn is_truncated(&self) -> String {
-        let by_place = "r.__sink_place < t.__sink_place";
         let is_elsewhere = self.source.traits.several_partitions || self.is_unsurveyed();
         let (row, truncate, mut cases) = (Clocks::of("r"), Clocks::of("t"), Vec::new());
         if self.rules.backfills {
@@ -151,7 +177,7 @@ impl Model<'_> {
         if self.has_snapshot_starts() && (self.ranks() || is_elsewhere) {
             // A transaction that was open during the snapshot looks older than it, so only their arrival tells.
             cases.push(format!(
-                "WHEN t.__OP = 'R' AND r.__PARTITION = t.__PARTITION THEN {by_place}\n  \
+                "WHEN t.__OP = 'R' AND r.__PARTITION = t.__PARTITION THEN {BY_PLACE}\n  \
                  WHEN t.__OP = 'R' THEN r.__POPSINK_TS_MS < t.__POPSINK_TS_MS AND (r.__OP <> 'R'\n    \
                    OR t.__ORDER_HINT = 'snapshot_first' OR r.__SOURCE_POS <> t.__SOURCE_POS)"
             ));
@@ -161,11 +187,11 @@ impl Model<'_> {
         }
         let last = match is_elsewhere {
             true => format!(
-                "WHEN r.__PARTITION = t.__PARTITION THEN {by_place}\n  {}",
+                "WHEN r.__PARTITION = t.__PARTITION THEN {BY_PLACE}\n  {}",
                 row.disagreeing(&truncate)
             ),
-            false if cases.is_empty() => return by_place.into(),
-            false => format!("ELSE {by_place}"),
+            false if cases.is_empty() => return BY_PLACE.into(),
+            false => format!("ELSE {BY_PLACE}"),
         };
         format!("CASE\n  {}\n  {last} END", cases.join("\n  "))
     }
