@@ -76,7 +76,7 @@ def stripes(rig: Rig, rounds: int) -> Figures:
             check_count(emulator, topics[channels])
         # From the end of the first second of steady sending, which leaves out the start and any burst allowed.
         sent = appends(sink)
-        steady_from = next(append["at"] for append in sent if append["stripe"] == channels - 1) + 1
+        steady_from = next(append["at"] for append in sent if append["shard"] == channels - 1) + 1
         steady = [append for append in sent if append["at"] >= steady_from]
         return float(sum(append["rows"] for append in steady[1:]) / (steady[-1]["at"] - steady[0]["at"]))
 

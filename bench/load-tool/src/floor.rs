@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use snowsink_decode::{Decoder, Origin, Record};
 use snowsink_engine::settings::Tuning;
 use snowsink_engine::source::kafka::{Cluster, Fetcher, KafkaSettings};
-use snowsink_engine::source::{Feed, Item, TopicPartition, Topics};
+use snowsink_engine::source::{Item, RecordSource, TopicPartition, Topics};
 use snowsink_snowflake::BinaryFormat;
 use snowsink_snowflake::ndjson::Encoder;
 

@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use snowsink_decode::{Record, Schemas};
 use snowsink_engine::budget::Budget;
-use snowsink_engine::lane::ReadPlan;
+use snowsink_engine::partition::ReadPlan;
 use snowsink_engine::settings::{Route, Tuning};
 use snowsink_engine::source::TopicPartition;
-use snowsink_engine::worker::{Flow, Reader, Tools};
+use snowsink_engine::worker::{Flow, Reader, ReaderContext};
 use snowsink_snowflake::ndjson::Encoder;
 use snowsink_snowflake::{BinaryFormat, ObjectName};
 use snowsink_tables::TableSpec;
@@ -42,7 +42,7 @@ pub fn run() -> Outcome {
 
 fn work<'a>(events: impl Iterator<Item = &'a Template>, route: Arc<Route>, budget: Budget, schemas: Schemas) {
     let (encoder, batch_bytes) = (Encoder::new(BinaryFormat::Hex), Tuning::default().batch_bytes);
-    let mut tools = Tools { encoder, budget, batch_bytes, reports: Vec::new() };
+    let mut tools = ReaderContext { encoder, budget, batch_bytes, reports: Vec::new() };
     let plan = ReadPlan {
         partitions: 0,
         order: Default::default(),
@@ -50,7 +50,7 @@ fn work<'a>(events: impl Iterator<Item = &'a Template>, route: Arc<Route>, budge
         epoch: 0,
         columns: Vec::new(),
         committed: vec![-1],
-        stripes: 1,
+        shards: 1,
         expect: None,
     };
     let mut reader = Reader::new(&TopicPartition::new("orders", 0), route, plan, None, schemas);

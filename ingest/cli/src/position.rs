@@ -4,11 +4,11 @@ use anyhow::{Result, anyhow};
 use snowsink_decode::meta;
 use snowsink_engine::backoff::Backoff;
 use snowsink_engine::channel_name::{ChannelRole, channel_name};
-use snowsink_engine::lane::resume::{self, Refusal, SET_OFFSETS, Start};
-use snowsink_engine::lane::{Fault, Found, GroupMark, Witness};
+use snowsink_engine::partition::resume::{self, Refusal, SET_OFFSETS, Start};
+use snowsink_engine::partition::{Fault, GroupOffset, LastRowLookup, ResumeEvidence};
 use snowsink_engine::source::TopicPartition;
 use snowsink_engine::target::Target;
-use snowsink_engine::token::{Identity, MAX_STRIPES, Token};
+use snowsink_engine::token::{LogIdentity, MAX_SHARDS, Token};
 use snowsink_snowflake::quote::{identifier, literal};
 use snowsink_snowflake::{ChannelStatus, Remedy};
 use snowsink_tables::TableSpec;
@@ -57,10 +57,10 @@ pub fn is_of_topic(topic: &str, first: Option<&str>) -> String {
 pub struct Position {
     /// Without a pipe there is no channel, and only the group can hold a position.
     pub has_pipe: bool,
-    /// The channels that exist, stripes first.
+    /// The channels that exist, shards first.
     pub channels: Vec<(ChannelRole, ChannelStatus)>,
     /// The group's offset, if it was committed for this changelog.
-    pub group: Option<GroupMark>,
+    pub group: Option<GroupOffset>,
 }
 
 impl Position {
@@ -68,9 +68,9 @@ impl Position {
     pub async fn of(
         target: &Target,
         spec: &TableSpec,
-        partitions: &[(&TopicPartition, Option<&GroupMark>)],
+        partitions: &[(&TopicPartition, Option<&GroupOffset>)],
     ) -> Result<Vec<Self>> {
-        let roles = || (0..MAX_STRIPES).map(ChannelRole::Stripe).chain([ChannelRole::Replay]);
+        let roles = || (0..MAX_SHARDS).map(ChannelRole::Shard).chain([ChannelRole::Replay]);
         let name = |at, role| channel_name(&target.settings.name, at, role);
         let names: Vec<_> =
             partitions.iter().flat_map(|(at, _)| roles().map(|role| name(at, role))).collect();
@@ -83,7 +83,7 @@ impl Position {
             }
             statuses => Some(statuses.map_err(failure)?),
         };
-        let position = |(at, group): &(_, Option<&GroupMark>)| Self {
+        let position = |(at, group): &(_, Option<&GroupOffset>)| Self {
             has_pipe: statuses.is_some(),
             channels: roles()
                 .filter_map(|role| Some((role, statuses.as_mut()?.remove(&name(*at, role))?)))
@@ -104,30 +104,35 @@ impl Position {
     /// The token of the last row that was committed.
     pub fn newest(&self) -> Option<Token> {
         let tokens: Vec<_> =
-            (0..MAX_STRIPES).filter_map(|stripe| self.token(ChannelRole::Stripe(stripe))).collect();
+            (0..MAX_SHARDS).filter_map(|shard| self.token(ChannelRole::Shard(shard))).collect();
         resume::newest(&tokens).cloned()
     }
 
     /// Where a run would go on, or why it would refuse to. The changelog is not asked.
-    pub fn start(&self, identity: &Identity, siblings: Vec<Token>, stripes: usize) -> Result<Start, String> {
-        let text = |stripe| self.status(ChannelRole::Stripe(stripe))?.committed_token.as_deref();
-        let tokens = (0..MAX_STRIPES).map(|stripe| text(stripe).map(str::parse).transpose());
+    pub fn start(
+        &self,
+        identity: &LogIdentity,
+        siblings: Vec<Token>,
+        shards: usize,
+    ) -> Result<Start, String> {
+        let text = |shard| self.status(ChannelRole::Shard(shard))?.committed_token.as_deref();
+        let tokens = (0..MAX_SHARDS).map(|shard| text(shard).map(str::parse).transpose());
         let tokens: Vec<Option<Token>> =
             tokens.collect::<Result<_, _>>().map_err(|error| format!("{error}; {SET_OFFSETS}"))?;
         let replayed = self.newest().zip(self.token(ChannelRole::Replay));
         let replayed =
             replayed.and_then(|(stored, replay)| resume::replayed(&stored, &replay, self.group.as_ref()));
-        let found = Found {
+        let found = ResumeEvidence {
             identity: identity.clone(),
             group: replayed.or_else(|| self.group.clone()),
             columns: None,
             channels: Vec::new(),
             siblings,
-            witness: Witness::NotAsked,
+            witness: LastRowLookup::NotAsked,
             partitions: 0,
             stored_order: None,
         };
-        resume::decide(&found, &tokens, stripes).map_err(|refusal| match refusal {
+        resume::decide(&found, &tokens, shards).map_err(|refusal| match refusal {
             Refusal::ForNow(reason) | Refusal::UntilTheUserActs(reason) => reason,
         })
     }

@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use snowsink_decode::{Column, DecodeError, Decoder, Key, Origin, Record, Shape};
 use snowsink_engine::settings::Route;
 use snowsink_engine::source::kafka::{Fetcher, KafkaSettings};
-use snowsink_engine::source::{Feed, Item, TopicPartition};
+use snowsink_engine::source::{Item, RecordSource, TopicPartition};
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::Ddl;
 

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, bail};
 use snowsink_engine::inbox::Offsets;
-use snowsink_engine::lane::GroupMark;
+use snowsink_engine::partition::GroupOffset;
 use snowsink_engine::source::dump::Dump;
 use snowsink_engine::source::kafka::{Cluster, Fetcher, KafkaSettings};
-use snowsink_engine::source::{Feed, Item, TopicPartition, Topics};
-use snowsink_engine::token::Identity;
+use snowsink_engine::source::{Item, RecordSource, TopicPartition, Topics};
+use snowsink_engine::token::LogIdentity;
 
 use crate::config::{Config, Overrides};
 use crate::usage;
@@ -39,7 +39,7 @@ pub enum Source {
 
 pub struct Topic {
     pub name: String,
-    pub identity: Identity,
+    pub identity: LogIdentity,
     pub partitions: Vec<Partition>,
 }
 
@@ -48,7 +48,7 @@ pub struct Partition {
     /// The source has the offsets `earliest..end`.
     pub earliest: i64,
     pub end: i64,
-    pub group: Option<GroupMark>,
+    pub group: Option<GroupOffset>,
 }
 
 impl SourceArgs {
@@ -85,9 +85,9 @@ impl Source {
     pub fn topics(&self, wanted: &Topics) -> Result<Vec<Topic>> {
         match self {
             Self::Kafka(cluster, _) => kafka_topics(cluster, wanted),
-            Self::Dump(dump) => dump
-                .ends(wanted)
-                .and_then(|ends| by_topic(&Offsets::new(), ends, HashMap::new(), |_| Ok(Identity::dump()))),
+            Self::Dump(dump) => dump.ends(wanted).and_then(|ends| {
+                by_topic(&Offsets::new(), ends, HashMap::new(), |_| Ok(LogIdentity::dump()))
+            }),
         }
         .map_err(Error::msg)
     }
@@ -214,7 +214,7 @@ fn kafka_topics(cluster: &Cluster, wanted: &Topics) -> Result<Vec<Topic>, String
     by_topic(
         &cluster.beginnings(&partitions)?,
         cluster.ends(&partitions)?,
-        cluster.group_marks(&partitions)?,
+        cluster.group_offsets(&partitions)?,
         identity,
     )
 }
@@ -222,8 +222,8 @@ fn kafka_topics(cluster: &Cluster, wanted: &Topics) -> Result<Vec<Topic>, String
 fn by_topic(
     beginnings: &Offsets,
     ends: Offsets,
-    mut marks: HashMap<TopicPartition, GroupMark>,
-    identity: impl Fn(&str) -> Result<Identity, String>,
+    mut marks: HashMap<TopicPartition, GroupOffset>,
+    identity: impl Fn(&str) -> Result<LogIdentity, String>,
 ) -> Result<Vec<Topic>, String> {
     let mut topics: BTreeMap<String, Vec<Partition>> = BTreeMap::new();
     for (at, end) in BTreeMap::from_iter(ends) {

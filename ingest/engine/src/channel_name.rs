@@ -10,8 +10,8 @@ pub const MAX_SINK_NAME_CHARS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ChannelRole {
-    /// Stripe 0 has no suffix, so it is also the one channel of a partition without stripes.
-    Stripe(usize),
+    /// Shard 0 has no suffix, so it is also the one channel of a partition without shards.
+    Shard(usize),
     DeadLetters,
     /// Dead letters on their way back into the changelog.
     Replay,
@@ -20,8 +20,8 @@ pub enum ChannelRole {
 
 pub fn channel_name(sink: &str, at: &TopicPartition, role: ChannelRole) -> String {
     let suffix = match role {
-        ChannelRole::Stripe(0) => String::new(),
-        ChannelRole::Stripe(stripe) => format!("_S{stripe}"),
+        ChannelRole::Shard(0) => String::new(),
+        ChannelRole::Shard(shard) => format!("_S{shard}"),
         ChannelRole::DeadLetters => "_DEAD".into(),
         ChannelRole::Replay => "_REPLAY".into(),
         ChannelRole::Backfill => "_BACKFILL".into(),
@@ -51,8 +51,8 @@ mod tests {
     #[test]
     fn the_stored_form_is_pinned() {
         let base = "SNOW_SINK_SHOP_PUBLIC_ORDERS_C8BA71EB_3";
-        assert_eq!(name("shop.public.orders", ChannelRole::Stripe(0)), base);
-        assert_eq!(name("shop.public.orders", ChannelRole::Stripe(2)), format!("{base}_S2"));
+        assert_eq!(name("shop.public.orders", ChannelRole::Shard(0)), base);
+        assert_eq!(name("shop.public.orders", ChannelRole::Shard(2)), format!("{base}_S2"));
         assert_eq!(name("shop.public.orders", ChannelRole::DeadLetters), format!("{base}_DEAD"));
     }
 
@@ -60,7 +60,7 @@ mod tests {
     fn topics_that_clean_alike_get_different_channels() {
         let long = "x".repeat(248);
         for (a, b) in [("a.b", "a_b"), ("a", "A"), (&format!("{long}1"), &format!("{long}2"))] {
-            assert_ne!(name(a, ChannelRole::Stripe(0)), name(b, ChannelRole::Stripe(0)));
+            assert_ne!(name(a, ChannelRole::Shard(0)), name(b, ChannelRole::Shard(0)));
             assert!(name(a, ChannelRole::Backfill).len() <= 255);
         }
     }

@@ -6,18 +6,18 @@ use crossbeam_channel::Sender;
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::Health;
 
-use crate::lane::{Event, Report};
+use crate::partition::{Event, Report};
 use crate::source::TopicPartition;
-use crate::token::Identity;
-use crate::worker::Tally;
+use crate::token::LogIdentity;
+use crate::worker::BatchStats;
 
 /// A partition keeps its id for the life of the process, also while another process owns it.
-pub type LaneId = usize;
+pub type PartitionId = usize;
 
 /// Says whom an answer is for. An answer whose ticket is no longer the lane's is dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ticket {
-    pub lane: LaneId,
+    pub lane: PartitionId,
     /// Counts the times that the partition was assigned to this process.
     pub tenure: u32,
     pub generation: u32,
@@ -36,7 +36,7 @@ pub enum Inbox {
     /// Where the partitions end now.
     Ends(Offsets),
     /// The topics' identities, as they were a moment ago.
-    Identities(HashMap<String, Identity>),
+    Identities(HashMap<String, LogIdentity>),
     /// In a finite run, the group's offsets: how far other processes have come.
     GroupOffsets(Offsets),
     /// Why the source cannot be reached, or `None` when it can again.
@@ -45,8 +45,8 @@ pub enum Inbox {
     Read {
         ticket: Ticket,
         report: Report,
-        tally: Tally,
-        identity: Option<Identity>,
+        tally: BatchStats,
+        identity: Option<LogIdentity>,
     },
     NeedSchema {
         ticket: Ticket,

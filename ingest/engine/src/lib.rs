@@ -3,16 +3,14 @@
 //! [`lane`] decides, [`worker`] decodes and compresses, [`source`] and [`target`] do the I/O, and
 //! the coordinator carries messages between them.
 
-pub mod backfill;
 pub mod backoff;
 pub mod budget;
 pub mod channel_name;
 mod coordinator;
-pub mod export;
 pub mod file;
 pub mod inbox;
-pub mod lane;
 pub mod monitor;
+pub mod partition;
 pub mod registry;
 pub mod settings;
 mod sink;
@@ -23,6 +21,6 @@ pub mod worker;
 
 pub use sink::{Sink, Stopper};
 
-fn now_ms() -> i64 {
+pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }

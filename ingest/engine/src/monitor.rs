@@ -8,7 +8,7 @@ use snowsink_decode::Counts;
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::Health;
 
-use crate::worker::Tally;
+use crate::worker::BatchStats;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum TableState {
@@ -52,7 +52,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(crate) fn add(&mut self, tally: &Tally) {
+    pub(crate) fn add(&mut self, tally: &BatchStats) {
         self.records += tally.records;
         self.dead_letters += tally.bad;
         self.input_bytes += tally.input_bytes;

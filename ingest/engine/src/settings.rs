@@ -9,7 +9,7 @@ use snowsink_snowflake::ObjectName;
 use snowsink_tables::TableSpec;
 
 use crate::channel_name::short_hash;
-use crate::lane::GroupMark;
+use crate::partition::GroupOffset;
 use crate::registry::Registry;
 use crate::source::kafka::KafkaSettings;
 
@@ -44,7 +44,7 @@ impl Settings {
     }
 
     /// What the group committed for another account or table says nothing about this one.
-    pub fn is_target_of(&self, mark: &GroupMark, spec: &TableSpec) -> bool {
+    pub fn is_target_of(&self, mark: &GroupOffset, spec: &TableSpec) -> bool {
         mark.token.target.as_ref().is_none_or(|made_for| *made_for == self.target_of(spec))
     }
 }
@@ -53,7 +53,7 @@ impl Settings {
 pub struct Tuning {
     pub workers: usize,
     pub memory_bytes: usize,
-    /// A batch closes at this size in memory (for each stripe), or at this age.
+    /// A batch closes at this size in memory (for each shard), or at this age.
     pub batch_bytes: usize,
     pub flush_interval: Duration,
     /// The pace of each channel. 0 sends as fast as Snowflake answers.

@@ -16,7 +16,7 @@ use crate::monitor::{Monitor, Snapshot};
 use crate::settings::Settings;
 use crate::source::{Input, Opened, dump, kafka};
 use crate::target::Target;
-use crate::worker::{Command, Readers, Tools, Worker};
+use crate::worker::{Command, ReaderContext, Readers, Worker};
 
 /// Asks a running sink to commit what it has read, and end. Asking twice ends it at once.
 #[derive(Clone)]
@@ -66,7 +66,7 @@ impl Sink {
         let (budget, schemas) = (Budget::new(tuning.memory_bytes), settings.registry.schemas());
         for (feed, commands) in feeds.into_iter().zip(commands) {
             let encoder = Encoder::new(binary_format);
-            let tools = Tools {
+            let tools = ReaderContext {
                 encoder,
                 budget: budget.clone(),
                 batch_bytes: tuning.batch_bytes,

@@ -6,17 +6,17 @@ use std::str::FromStr;
 use snowsink_decode::OrderState;
 
 /// The most channels that one partition can be spread over.
-pub const MAX_STRIPES: usize = 16;
+pub const MAX_SHARDS: usize = 16;
 
 /// Which log an offset counts in. Offsets of different identities never compare.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Identity {
+pub struct LogIdentity {
     pub cluster: String,
     /// Kafka's topic id, which a recreated topic does not keep. Empty where the broker has none.
     pub topic: String,
 }
 
-impl Identity {
+impl LogIdentity {
     /// All dumps share one identity, so any dump resumes by topic, partition and offset.
     pub fn dump() -> Self {
         Self { cluster: String::new(), topic: "dump".into() }
@@ -44,7 +44,7 @@ impl Identity {
     }
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for LogIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_dump() { f.write_str("a dump") } else { write!(f, "Kafka cluster {}", self.cluster) }
     }
@@ -58,14 +58,14 @@ impl fmt::Display for Identity {
 pub struct Token {
     /// The offset of the last record that made a row, or -1 before the first.
     pub offset: i64,
-    pub identity: Identity,
+    pub identity: LogIdentity,
     /// How often the topic has been recreated.
     pub epoch: u32,
     /// The channel's `rows_error_count` that has been reported already.
     pub rejected: u64,
     /// How many channels the partition is spread over.
-    pub stripes: usize,
-    /// With stripes: every one of them has committed all its rows up to this offset.
+    pub shards: usize,
+    /// With shards: every one of them has committed all its rows up to this offset.
     pub floor: Option<i64>,
     /// In a group commit: the user set this position, so it needs no witness.
     pub chosen: bool,
@@ -80,13 +80,13 @@ pub struct Token {
 }
 
 impl Token {
-    pub fn new(offset: i64, identity: Identity, epoch: u32) -> Self {
+    pub fn new(offset: i64, identity: LogIdentity, epoch: u32) -> Self {
         Self {
             offset,
             identity,
             epoch,
             rejected: 0,
-            stripes: 1,
+            shards: 1,
             floor: None,
             chosen: false,
             target: None,
@@ -104,8 +104,8 @@ impl fmt::Display for Token {
             write!(f, ";cluster={}", self.identity.cluster)?;
         }
         write!(f, ";epoch={};rejected={}", self.epoch, self.rejected)?;
-        if self.stripes > 1 {
-            write!(f, ";stripes={}", self.stripes)?;
+        if self.shards > 1 {
+            write!(f, ";stripes={}", self.shards)?;
         }
         if let Some(floor) = self.floor {
             write!(f, ";floor={floor}")?;
@@ -146,7 +146,7 @@ impl FromStr for Token {
             return Err(error("was written by another program, or by a later snowsink"));
         }
         let (mut offset, mut topic) = (None, None);
-        let mut token = Self::new(-1, Identity::kafka("", 0), 0);
+        let mut token = Self::new(-1, LogIdentity::kafka("", 0), 0);
         for (key, value) in fields.filter_map(|field| field.split_once('=')) {
             let bad = || error(&format!("has a bad `{key}`"));
             let position = || value.parse().ok().filter(|n| (-1..i64::MAX).contains(n)).ok_or_else(bad);
@@ -158,8 +158,8 @@ impl FromStr for Token {
                 "epoch" => token.epoch = value.parse().ok().filter(|n| *n < u32::MAX).ok_or_else(bad)?,
                 "rejected" => token.rejected = value.parse().map_err(|_| bad())?,
                 "stripes" => {
-                    token.stripes =
-                        value.parse().ok().filter(|n| (1..=MAX_STRIPES).contains(n)).ok_or_else(bad)?;
+                    token.shards =
+                        value.parse().ok().filter(|n| (1..=MAX_SHARDS).contains(n)).ok_or_else(bad)?;
                 }
                 "chosen" => token.chosen = value == "1",
                 "target" => token.target = Some(value.into()),
@@ -181,12 +181,12 @@ mod tests {
 
     #[test]
     fn the_stored_form_is_pinned() {
-        let mut token = Token::new(41, Identity::kafka("Mk;3=", 0xabc), 2);
+        let mut token = Token::new(41, LogIdentity::kafka("Mk;3=", 0xabc), 2);
         let text = "v2;offset=41;topic=00000000000000000000000000000abc;cluster=Mk_3_;epoch=2;rejected=0";
         assert_eq!(token.to_string(), text);
         assert_eq!(text.parse(), Ok(token.clone()));
 
-        (token.identity, token.stripes, token.floor) = (Identity::dump(), 4, Some(7));
+        (token.identity, token.shards, token.floor) = (LogIdentity::dump(), 4, Some(7));
         let version_1 = "v1;offset=41;topic=dump;epoch=2;rejected=0;stripes=4;floor=7";
         assert_eq!(version_1.parse(), Ok(token.clone()));
 
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn unknown_fields_are_ignored() {
-        assert_eq!("v1;later=x;offset=3;flag;topic=dump".parse(), Ok(Token::new(3, Identity::dump(), 0)));
+        assert_eq!("v1;later=x;offset=3;flag;topic=dump".parse(), Ok(Token::new(3, LogIdentity::dump(), 0)));
     }
 
     #[test]

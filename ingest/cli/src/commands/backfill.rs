@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail};
 use indicatif::ProgressBar;
-use snowsink_engine::backfill::{Backfill, FileReport, Progress};
+use snowsink_ops::backfill::{Backfill, FileReport, Progress};
 
 use super::named;
 use super::run::progress_bar;

@@ -15,7 +15,7 @@ use snowsink_engine::settings::Router;
 use snowsink_engine::source::TopicPartition;
 use snowsink_snowflake::ObjectName;
 
-use self::table::{Table, Tools};
+use self::table::{ReaderContext, Table};
 use crate::config::Config;
 use crate::output::count;
 use crate::source::{OwnedRecord, Source, SourceArgs, Topic};
@@ -86,7 +86,8 @@ pub fn run(args: Args) -> Result<()> {
     outputs.push(Box::new(show::Printer::new(args.format, shown, BufWriter::new(out))));
 
     let runtime = context::runtime()?;
-    let tools = Tools { registry: config.registry.clone(), runtime: runtime.handle().clone(), outputs };
+    let tools =
+        ReaderContext { registry: config.registry.clone(), runtime: runtime.handle().clone(), outputs };
     let mut reading = Reading::new(&config, &topics, limit.unwrap_or(usize::MAX), tools);
     reading.read(&source, &topics)?;
     reading.finish()
@@ -97,11 +98,11 @@ struct Reading {
     table_of: HashMap<String, ObjectName>,
     waiting: BTreeMap<TopicPartition, Vec<OwnedRecord>>,
     waiting_bytes: usize,
-    tools: Tools,
+    tools: ReaderContext,
 }
 
 impl Reading {
-    fn new(config: &Config, topics: &[Topic], limit: usize, tools: Tools) -> Self {
+    fn new(config: &Config, topics: &[Topic], limit: usize, tools: ReaderContext) -> Self {
         let (mut tables, mut table_of) = (BTreeMap::new(), HashMap::new());
         for topic in topics {
             let route = config.routing.route(&topic.name);

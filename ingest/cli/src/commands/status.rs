@@ -182,7 +182,7 @@ async fn stored_positions(
         let Some(parts) = channel.get("name").and_then(|name| pattern.captures(name)) else { continue };
         let Ok(partition) = parts[3].parse() else { continue };
         let is_its = |topic: &&&String| {
-            channel_name(sink, &TopicPartition::new(topic, partition), ChannelRole::Stripe(0)) == parts[1]
+            channel_name(sink, &TopicPartition::new(topic, partition), ChannelRole::Shard(0)) == parts[1]
         };
         let topic = topics.iter().find(is_its).map_or(&parts[2], |topic| topic);
         let token = channel.get("offset_token").and_then(|token| token.parse::<Token>().ok());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use snowsink_decode::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
 use snowsink_engine::settings::{OnBadRecord, OnRejectedRow, Route};
-use snowsink_engine::token::MAX_STRIPES;
+use snowsink_engine::token::MAX_SHARDS;
 use snowsink_tables::{CurrentMode, Deletes, Keyless, Order, TableSpec};
 
 use super::file::List;
@@ -131,8 +131,8 @@ impl TableSettings {
 pub fn validate(route: &Route, has_dead_letter_topic: bool) -> Result<(), String> {
     route.spec.validate()?;
     route.decode.validate()?;
-    if !(1..=MAX_STRIPES).contains(&route.channels_per_partition) {
-        return Err(format!("`channels_per_partition` must be 1 to {MAX_STRIPES}"));
+    if !(1..=MAX_SHARDS).contains(&route.channels_per_partition) {
+        return Err(format!("`channels_per_partition` must be 1 to {MAX_SHARDS}"));
     }
     if !(0.0..=1.0).contains(&route.max_bad_share) || route.bad_sample == 0 {
         return Err("`max_bad_share` must be 0 to 1, and `bad_sample` at least 1".into());

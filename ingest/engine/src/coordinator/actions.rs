@@ -9,15 +9,15 @@ use tokio::task::AbortHandle;
 use super::{Coordinator, Seat, Wiring};
 use crate::backoff::Backoff;
 use crate::channel_name::{ChannelRole, channel_name};
-use crate::inbox::{Inbox, LaneId, Ticket};
-use crate::lane::{Action, Event, Fault, GroupMark, Notice};
+use crate::inbox::{Inbox, PartitionId, Ticket};
+use crate::partition::{Action, Event, Fault, GroupOffset, Notice};
 use crate::registry::Registry;
-use crate::target::dead_letters::Letters;
+use crate::target::dead_letters::DeadLetterBatch;
 use crate::target::{Opening, upkeep};
 use crate::worker::{Assignment, Command};
 
 impl Wiring {
-    pub fn tell_worker(&self, lane: LaneId, command: Command) {
+    pub fn tell_worker(&self, lane: PartitionId, command: Command) {
         drop(self.workers[lane % self.workers.len()].send(command));
     }
 
@@ -30,13 +30,13 @@ impl Wiring {
         let (target, route, at, lane) =
             (self.target.clone(), seat.route.clone(), seat.at.clone(), ticket.lane);
         match action {
-            Action::Connect { stripes, has_rows, after_fault } => {
+            Action::Connect { shards, has_rows, after_fault } => {
                 let (reply, facts) = tokio::sync::oneshot::channel();
                 self.catalog.facts(&at, Box::new(move |facts| drop(reply.send(facts))));
                 let connect = async move {
                     let facts = facts.await.unwrap_or_else(|_| Err("the source is closed".into()));
                     let facts = facts.map_err(|cause| Fault::new(Remedy::Retry, cause))?;
-                    let opening = Opening { at, facts, stripes, has_rows, after_fault, asked_at: now };
+                    let opening = Opening { at, facts, shards, has_rows, after_fault, asked_at: now };
                     target.connect(&route.spec, opening).await.map(Box::new)
                 };
                 seat.tasks.push(self.answer(ticket, async { Event::Connected(connect.await) }));
@@ -54,19 +54,19 @@ impl Wiring {
                 });
             }
             Action::Append(request) => {
-                let (stripe, rows, offset) = (request.stripe, request.rows, request.end_token.offset);
-                let channel = channel_name(&target.settings.name, &at, ChannelRole::Stripe(stripe));
+                let (shard, rows, offset) = (request.shard, request.rows, request.end_token.offset);
+                let channel = channel_name(&target.settings.name, &at, ChannelRole::Shard(shard));
                 seat.tasks.push(self.answer(ticket, async move {
                     let result = target.append(&route.spec.pipe(), &channel, *request).await;
                     if result.is_ok() {
                         let (topic, partition) = (&*at.topic, at.partition);
-                        tracing::debug!(target: "append", topic, partition, stripe, offset, rows, "appended");
+                        tracing::debug!(target: "append", topic, partition, shard, offset, rows, "appended");
                     }
-                    Event::Appended { stripe, result }
+                    Event::Appended { shard, result }
                 }));
             }
             Action::StoreDeadLetters { letters, identity, epoch } => {
-                let letters = Letters { at, route, identity, epoch, letters };
+                let letters = DeadLetterBatch { at, route, identity, epoch, letters };
                 let store = async move { Event::DeadLettersStored(target.store_dead_letters(letters).await) };
                 seat.tasks.push(self.answer(ticket, store));
             }
@@ -92,7 +92,7 @@ impl Wiring {
 }
 
 impl Coordinator {
-    pub(super) fn handle(&mut self, lane: LaneId, event: Event, now: Instant) {
+    pub(super) fn handle(&mut self, lane: PartitionId, event: Event, now: Instant) {
         let Some(seat) = self.seats.get_mut(&lane) else { return };
         let Some(table) = self.tables.get_mut(&seat.route.spec.table) else { return };
         seat.lane.set_memory_is_tight(self.memory_is_tight);
@@ -101,7 +101,7 @@ impl Coordinator {
         while let Some((generation, action)) = seat.lane.next_action() {
             seat.enter(generation);
             if let Action::Commit(mark) = &action {
-                let GroupMark { next, token } = &**mark;
+                let GroupOffset { next, token } = &**mark;
                 while let Some((_, tally)) = seat.tallies.pop_front_if(|(upto, _)| *upto <= *next) {
                     table.report.totals.add(&tally);
                     table.in_snapshot =
@@ -143,9 +143,8 @@ impl Coordinator {
         let sink = &self.wiring.target.settings.name;
         let mut by_table: BTreeMap<&ObjectName, Vec<(Ticket, Vec<String>)>> = BTreeMap::new();
         for (lane, seat) in &self.seats {
-            if let Some(stripes) = seat.lane.awaits_status() {
-                let names =
-                    (0..stripes).map(|stripe| channel_name(sink, &seat.at, ChannelRole::Stripe(stripe)));
+            if let Some(shards) = seat.lane.awaits_status() {
+                let names = (0..shards).map(|shard| channel_name(sink, &seat.at, ChannelRole::Shard(shard)));
                 by_table
                     .entry(&seat.route.spec.table)
                     .or_default()

@@ -17,14 +17,14 @@ use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::budget::Budget;
-use crate::inbox::{Inbox, LaneId, Offsets, Ticket};
-use crate::lane::{Event, Lane, LaneConfig, Report};
+use crate::inbox::{Inbox, Offsets, PartitionId, Ticket};
 use crate::monitor::{Monitor, Snapshot};
+use crate::partition::{Event, PartitionConfig, PartitionWriter, Report};
 use crate::settings::{OnRejectedRow, Route};
-use crate::source::{Catalog, TopicPartition};
+use crate::source::{SourceAdmin, TopicPartition};
 use crate::target::Target;
 use crate::target::upkeep;
-use crate::worker::{Command, Tally};
+use crate::worker::{BatchStats, Command};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 /// A report visits every lane, so many lanes get fewer.
@@ -36,7 +36,7 @@ const BACKLOG_SHARE: usize = 16;
 /// All that the coordinator acts through.
 pub struct Wiring {
     pub target: Arc<Target>,
-    pub catalog: Arc<dyn Catalog>,
+    pub catalog: Arc<dyn SourceAdmin>,
     pub workers: Vec<Sender<Command>>,
     pub runtime: Handle,
     pub inbox: Sender<Inbox>,
@@ -50,12 +50,12 @@ pub struct Wiring {
 struct Seat {
     at: TopicPartition,
     route: Arc<Route>,
-    lane: Lane,
+    lane: PartitionWriter,
     tenure: u32,
     /// The generation that `tallies` and `tasks` belong to.
     generation: u32,
     /// Counted once the lane's safe position has passed the offset.
-    tallies: VecDeque<(i64, Tally)>,
+    tallies: VecDeque<(i64, BatchStats)>,
     /// Requests that must not outlive their generation, as they would fence a later writer.
     tasks: Vec<AbortHandle>,
     /// Whoever reads a table's partition 0 runs its merges, which end when this is dropped.
@@ -70,7 +70,7 @@ struct Seat {
 }
 
 impl Seat {
-    fn ticket(&self, lane: LaneId) -> Ticket {
+    fn ticket(&self, lane: PartitionId) -> Ticket {
         Ticket { lane, tenure: self.tenure, generation: self.lane.generation() }
     }
 }
@@ -82,18 +82,18 @@ impl Drop for Seat {
 }
 
 struct Revocation {
-    lanes: Vec<LaneId>,
+    lanes: Vec<PartitionId>,
     deadline: Instant,
     _released: Sender<()>,
 }
 
 pub struct Coordinator {
     wiring: Wiring,
-    ids: HashMap<TopicPartition, LaneId>,
-    seats: BTreeMap<LaneId, Seat>,
+    ids: HashMap<TopicPartition, PartitionId>,
+    seats: BTreeMap<PartitionId, Seat>,
     tenures: u32,
     tables: BTreeMap<ObjectName, Table>,
-    deadlines: BTreeSet<(Instant, LaneId)>,
+    deadlines: BTreeSet<(Instant, PartitionId)>,
     revocation: Option<Revocation>,
     stop_by: Option<Instant>,
     assigned: bool,
@@ -249,8 +249,8 @@ impl Coordinator {
             return;
         }
         let route = settings.router.route(&at.topic);
-        let config = LaneConfig {
-            stripes: route.channels_per_partition,
+        let config = PartitionConfig {
+            shards: route.channels_per_partition,
             channel_bytes_per_second: settings.tuning.channel_bytes_per_second,
             commit_timeout: settings.tuning.commit_timeout,
             backlog_bytes: settings.tuning.memory_bytes / BACKLOG_SHARE,
@@ -270,7 +270,7 @@ impl Coordinator {
         let seat = Seat {
             at,
             route,
-            lane: Lane::new(config, fastrand::u64(..), now),
+            lane: PartitionWriter::new(config, fastrand::u64(..), now),
             tenure: self.tenures,
             generation: 0,
             tallies: VecDeque::new(),
@@ -286,14 +286,14 @@ impl Coordinator {
         self.handle(id, first_event, now);
     }
 
-    fn remove(&mut self, lane: LaneId) {
+    fn remove(&mut self, lane: PartitionId) {
         let Some(seat) = self.seats.remove(&lane) else { return };
         seat.deadline.map(|deadline| self.deadlines.remove(&(deadline, lane)));
         self.wiring.tell_worker(lane, Command::Stop(lane));
     }
 
     /// Whether the lane is to get the report.
-    fn take_tally(&mut self, ticket: Ticket, report: &Report, tally: Tally, now: Instant) -> bool {
+    fn take_tally(&mut self, ticket: Ticket, report: &Report, tally: BatchStats, now: Instant) -> bool {
         let Some(seat) = self.seats.get_mut(&ticket.lane).filter(|seat| seat.ticket(ticket.lane) == ticket)
         else {
             return false;
@@ -301,7 +301,7 @@ impl Coordinator {
         let name = seat.route.spec.table.clone();
         let Some(table) = self.tables.get_mut(&name) else { return false };
         let halt = match report {
-            Report::Cut(cut) => {
+            Report::Batch(cut) => {
                 let example = cut
                     .dead_letters
                     .first()
@@ -328,7 +328,7 @@ impl Coordinator {
     }
 
     fn release_if_drained(&mut self, now: Instant) {
-        let is_drained = |lane: &LaneId| self.seats.get(lane).is_none_or(|seat| seat.lane.is_over());
+        let is_drained = |lane: &PartitionId| self.seats.get(lane).is_none_or(|seat| seat.lane.is_over());
         let over = self
             .revocation
             .take_if(|revocation| now >= revocation.deadline || revocation.lanes.iter().all(is_drained));

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use snowsink_tables::Health;
 use tokio::task::AbortHandle;
 
-use crate::lane::Notice;
 use crate::monitor::TableReport;
+use crate::partition::Notice;
 use crate::settings::Route;
 use crate::source::TopicPartition;
-use crate::worker::Tally;
+use crate::worker::BatchStats;
 
 /// The least time between two log lines of one kind for one table.
 const LOG_SPACING: Duration = Duration::from_secs(30);
@@ -66,7 +66,7 @@ impl Table {
     }
 
     /// Counts a cut that was just read. Says why the table must stop, if too many records are bad.
-    pub fn sample(&mut self, tally: &Tally, example: Option<String>, now: Instant) -> Option<String> {
+    pub fn sample(&mut self, tally: &BatchStats, example: Option<String>, now: Instant) -> Option<String> {
         for warning in &tally.warnings {
             self.warn_once(warning);
         }

@@ -9,7 +9,7 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 
 /// A pipe can be read only once, so it is copied. `-` is standard input.
-pub(crate) fn copy_if_piped(path: &Path) -> io::Result<Option<NamedTempFile>> {
+pub fn copy_if_piped(path: &Path) -> io::Result<Option<NamedTempFile>> {
     let mut input: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ if std::fs::metadata(path)?.is_file() => return Ok(None),

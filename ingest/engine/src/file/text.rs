@@ -6,10 +6,10 @@ use std::path::Path;
 
 const BUFFER_BYTES: usize = 1 << 16;
 
-pub(crate) type Text = Box<dyn BufRead + Send>;
+pub type Text = Box<dyn BufRead + Send>;
 
 /// Plain, gzip or zstd. It goes by the first bytes, not by the file's name.
-pub(crate) fn open(path: &Path) -> io::Result<Text> {
+pub fn open(path: &Path) -> io::Result<Text> {
     let (start, file) = peek(Box::new(File::open(path)?))?;
     as_utf8(match start[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),

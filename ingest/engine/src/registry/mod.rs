@@ -130,7 +130,7 @@ impl Registry {
         loop {
             match decoder.push(record) {
                 Err(DecodeError::NeedSchema(id)) => {
-                    runtime.block_on(self.fetch_patiently(id)).map_err(DecodeError::StopTable)?;
+                    runtime.block_on(self.fetch_with_retry(id)).map_err(DecodeError::StopTable)?;
                 }
                 pushed => return pushed,
             }
@@ -138,7 +138,7 @@ impl Registry {
     }
 
     /// A few attempts, some seconds in all.
-    pub async fn fetch_patiently(&self, id: u32) -> Result<(), String> {
+    pub async fn fetch_with_retry(&self, id: u32) -> Result<(), String> {
         let mut backoff = Backoff::default();
         for _ in 1..PATIENT_ATTEMPTS {
             match self.fetch(id).await {

@@ -45,7 +45,7 @@ pub(super) struct Failure {
 impl Server {
     pub fn new(typed: &str, auth: &RegistryAuth) -> Result<Self, String> {
         let (scheme, rest) = typed.split_once("://").unwrap_or(("https", typed));
-        // Cut by hand, since API secrets hold `/` and `#`, which a URL parser would take for the path.
+        // EncodedBatch by hand, since API secrets hold `/` and `#`, which a URL parser would take for the path.
         let (auth, address) = match (rest.rsplit_once('@'), auth) {
             (None, _) => (auth.clone(), rest),
             (Some((credentials, address)), RegistryAuth::None) => {

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use snowsink_decode::{Headers, Record};
 
-use crate::inbox::{LaneId, Offsets};
-use crate::lane::GroupMark;
-use crate::token::Identity;
+use crate::inbox::{Offsets, PartitionId};
+use crate::partition::GroupOffset;
+use crate::token::LogIdentity;
 
 #[derive(Clone)]
 pub enum Input {
@@ -122,41 +122,41 @@ pub enum Item<'a> {
 }
 
 /// One worker's connection to the source.
-pub trait Feed: Send {
+pub trait RecordSource: Send {
     /// Delivers the partition from this offset on, or from its earliest record.
-    fn start(&mut self, lane: LaneId, at: &TopicPartition, from: Option<i64>) -> Result<(), String>;
+    fn start(&mut self, lane: PartitionId, at: &TopicPartition, from: Option<i64>) -> Result<(), String>;
     /// Nothing that was fetched before this call is delivered after it.
     fn stop(&mut self, at: &TopicPartition);
     /// Delivers a few items without waiting, and says whether more may be ready.
-    fn poll(&mut self, deliver: &mut dyn FnMut(LaneId, Item<'_>)) -> Result<bool, String>;
+    fn poll(&mut self, deliver: &mut dyn FnMut(PartitionId, Item<'_>)) -> Result<bool, String>;
     /// Stands in for `poll` while no records are wanted.
     fn keep_alive(&mut self) {}
 }
 
 /// What the source knows of a partition, apart from its records.
 #[derive(Debug, Clone)]
-pub struct Facts {
-    pub identity: Identity,
+pub struct SourceMetadata {
+    pub identity: LogIdentity,
     /// All partitions of the topic.
     pub partitions: Vec<i32>,
-    pub group: Option<GroupMark>,
+    pub group: Option<GroupOffset>,
 }
 
 pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
 
 /// Answers come in the order of the questions, and reflect the source as it was after the question.
-pub trait Catalog: Send + Sync {
-    fn facts(&self, at: &TopicPartition, reply: Reply<Result<Facts, String>>);
+pub trait SourceAdmin: Send + Sync {
+    fn facts(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, String>>);
     /// The topic's identity, or `None` if it is gone.
-    fn identify(&self, topic: &Arc<str>, reply: Reply<Option<Identity>>);
-    fn commit(&self, at: &TopicPartition, mark: GroupMark);
+    fn identify(&self, topic: &Arc<str>, reply: Reply<Option<LogIdentity>>);
+    fn commit(&self, at: &TopicPartition, mark: GroupOffset);
     /// Sends the last commits and leaves the group.
     fn close(&self);
 }
 
 pub struct Opened {
-    pub feeds: Vec<Box<dyn Feed>>,
-    pub catalog: Arc<dyn Catalog>,
+    pub feeds: Vec<Box<dyn RecordSource>>,
+    pub catalog: Arc<dyn SourceAdmin>,
     /// Where each partition ends, if the run is finite.
     pub until: Option<Offsets>,
 }

@@ -9,9 +9,9 @@ use snowsink_tables::TableSpec;
 
 use super::Target;
 use crate::channel_name::{ChannelRole, channel_name};
-use crate::lane::resume::SET_OFFSETS;
-use crate::lane::{Fault, Found, LastRow, Witness, resume};
-use crate::source::{Facts, TopicPartition};
+use crate::partition::resume::SET_OFFSETS;
+use crate::partition::{Fault, LastRow, LastRowLookup, ResumeEvidence, resume};
+use crate::source::{SourceMetadata, TopicPartition};
 use crate::token::Token;
 
 /// An open discards uncommitted rows, which slows the whole pipe, so they get this long to commit.
@@ -20,8 +20,8 @@ const PATIENCE_STEP: Duration = Duration::from_millis(250);
 
 pub struct Opening {
     pub at: TopicPartition,
-    pub facts: Facts,
-    pub stripes: usize,
+    pub facts: SourceMetadata,
+    pub shards: usize,
     /// Rows are waiting, so the topic is known to belong to this table.
     pub has_rows: bool,
     pub after_fault: bool,
@@ -33,20 +33,20 @@ fn token_in(opened: &Opened) -> Option<Token> {
 }
 
 impl Target {
-    pub async fn connect(&self, spec: &TableSpec, opening: Opening) -> Result<Found, Fault> {
+    pub async fn connect(&self, spec: &TableSpec, opening: Opening) -> Result<ResumeEvidence, Fault> {
         let Opening { at, facts, has_rows, after_fault, .. } = &opening;
         if *after_fault {
             self.ddl.forget(spec);
         }
         let columns = self.observe(spec, opening.asked_at).await?;
         let pipe = spec.pipe();
-        // In this order, so that whoever holds stripe 0 also holds the others.
+        // In this order, so that whoever holds shard 0 also holds the others.
         let mut channels = Vec::new();
-        let mut stripes = if columns.is_some() { opening.stripes } else { 0 };
-        while channels.len() < stripes {
-            let name = channel_name(&self.settings.name, at, ChannelRole::Stripe(channels.len()));
+        let mut shards = if columns.is_some() { opening.shards } else { 0 };
+        while channels.len() < shards {
+            let name = channel_name(&self.settings.name, at, ChannelRole::Shard(channels.len()));
             let opened = self.open(&pipe, &name, !after_fault).await?;
-            stripes = stripes.max(token_in(&opened).map_or(0, |token| token.stripes));
+            shards = shards.max(token_in(&opened).map_or(0, |token| token.shards));
             channels.push(opened);
         }
 
@@ -72,16 +72,16 @@ impl Target {
         let witness = if tokenless && (*has_rows || has_sent) {
             self.witness(spec, at, has_sent, columns.is_some()).await?
         } else {
-            Witness::NotAsked
+            LastRowLookup::NotAsked
         };
-        // Rows of a writer that came after our open prove nothing. Its first commit is on stripe 0.
-        if matches!(witness, Witness::LastRow(_)) && !channels.is_empty() {
-            let first = [channel_name(&self.settings.name, at, ChannelRole::Stripe(0))];
+        // Rows of a writer that came after our open prove nothing. Its first commit is on shard 0.
+        if matches!(witness, LastRowLookup::LastRow(_)) && !channels.is_empty() {
+            let first = [channel_name(&self.settings.name, at, ChannelRole::Shard(0))];
             if self.statuses(&pipe, &first).await?.values().any(|status| status.committed_token.is_some()) {
                 return Err(Fault::new(Remedy::Fenced, "another writer has used the channel"));
             }
         }
-        if let Witness::Unavailable(cause) = &witness
+        if let LastRowLookup::Unavailable(cause) = &witness
             && !(has_sent || spec.shared || channels.is_empty() || group.as_ref().is_some_and(|mark| mark.token.chosen))
             // In this order, so that a sibling's first rows cannot be seen without its token.
             && self.has_rows(spec).await?
@@ -102,7 +102,7 @@ impl Target {
             .chain(marked.map(|mark| &mark.token))
             .any(|it| it.order.is_some());
         let has_rows = !tokenless
-            || matches!(witness, Witness::LastRow(_))
+            || matches!(witness, LastRowLookup::LastRow(_))
             || marked.is_some_and(|mark| mark.token.chosen);
         let stored_order = match columns.is_some() && has_rows && !has_order {
             true => {
@@ -114,7 +114,7 @@ impl Target {
         };
         let (identity, partitions) =
             (facts.identity.clone(), facts.partitions.iter().max().map_or(0, |last| *last as u32 + 1));
-        Ok(Found { identity, group, columns, channels, siblings, witness, partitions, stored_order })
+        Ok(ResumeEvidence { identity, group, columns, channels, siblings, witness, partitions, stored_order })
     }
 
     /// What the changelog's rows tell of a decoder's state that no token has. Offsets count only in `epoch`.
@@ -172,12 +172,12 @@ impl Target {
         &self,
         pipe: &ObjectName,
         at: &TopicPartition,
-        facts: &Facts,
+        facts: &SourceMetadata,
     ) -> Result<Vec<Token>, Fault> {
         let others = facts.partitions.iter().filter(|partition| **partition != at.partition);
         let others = others.map(|&partition| TopicPartition { partition, ..at.clone() });
         let names: Vec<_> =
-            others.map(|other| channel_name(&self.settings.name, &other, ChannelRole::Stripe(0))).collect();
+            others.map(|other| channel_name(&self.settings.name, &other, ChannelRole::Shard(0))).collect();
         let statuses = self.statuses(pipe, &names).await?;
         Ok(statuses.values().filter_map(|status| status.committed_token.as_deref()?.parse().ok()).collect())
     }
@@ -197,7 +197,7 @@ impl Target {
         at: &TopicPartition,
         has_sent: bool,
         exists: bool,
-    ) -> Result<Witness, Fault> {
+    ) -> Result<LastRowLookup, Fault> {
         let [topic, partition, epoch, offset, hash, source_ts] =
             [meta::TOPIC, meta::PARTITION, meta::EPOCH, meta::OFFSET, meta::HASH, meta::SOURCE_TS_MS]
                 .map(identifier);
@@ -219,9 +219,11 @@ impl Target {
         let rows = match self.sql.execute(&query).await {
             Ok(rows) => rows,
             Err(error) if !exists && error.is_missing() => {
-                return Ok(Witness::NoRows);
+                return Ok(LastRowLookup::NoRows);
             }
-            Err(error) if error.sql_code().is_some() => return Ok(Witness::Unavailable(error.to_string())),
+            Err(error) if error.sql_code().is_some() => {
+                return Ok(LastRowLookup::Unavailable(error.to_string()));
+            }
             Err(error) => return Err(error.into()),
         };
         let last_row = rows.iter().next().and_then(|row| {
@@ -233,6 +235,6 @@ impl Target {
                 source_ts_ms: number(meta::SOURCE_TS_MS).and_then(|ms| ms.try_into().ok()),
             })
         });
-        Ok(last_row.map_or(Witness::NoRows, Witness::LastRow))
+        Ok(last_row.map_or(LastRowLookup::NoRows, LastRowLookup::LastRow))
     }
 }

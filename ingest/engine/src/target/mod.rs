@@ -17,7 +17,7 @@ use snowsink_snowflake::{
 use snowsink_tables::{Ddl, DdlError, Ensured, TableSpec};
 use tokio::sync::Semaphore;
 
-use crate::lane::{Fault, Request};
+use crate::partition::{Fault, Request};
 use crate::settings::{Route, Settings};
 
 /// How many requests of each kind may be under way. Each takes a connection.

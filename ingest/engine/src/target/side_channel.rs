@@ -7,7 +7,7 @@ use snowsink_snowflake::{ObjectName, Opened, Remedy};
 
 use super::Target;
 use crate::backoff::Backoff;
-use crate::lane::{Fault, Request};
+use crate::partition::{Fault, Request};
 use crate::token::Token;
 
 const ATTEMPTS: u32 = 8;
@@ -31,7 +31,7 @@ impl Target {
             let token = |offset: i64| Token { offset: offset.max(base.offset), write, ..base.clone() };
             last_sent = Some(token(body.last_offset).to_string());
             let request = Request {
-                stripe: 0,
+                shard: 0,
                 start_token: token(body.first_offset),
                 end_token: token(body.last_offset),
                 rows: body.rows,

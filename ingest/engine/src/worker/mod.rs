@@ -1,21 +1,21 @@
 //! Worker threads. Each pulls its own partitions from the source, so a record never changes threads.
 
 mod reader;
-mod stripes;
+mod shards;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-pub use reader::{Flow, Reader, Tally, Tools};
+pub use reader::{BatchStats, Flow, Reader, ReaderContext};
+pub use shards::shard_of;
 use snowsink_decode::Schemas;
-pub use stripes::stripe_of;
 
-use crate::inbox::{Inbox, LaneId, Ticket};
-use crate::lane::{ReadPlan, Report};
+use crate::inbox::{Inbox, PartitionId, Ticket};
+use crate::partition::{ReadPlan, Report};
 use crate::settings::Route;
-use crate::source::{Catalog, Feed, Item, TopicPartition};
+use crate::source::{Item, RecordSource, SourceAdmin, TopicPartition};
 
 /// The longest sleep, after which the feed gets to do its housekeeping.
 const IDLE: Duration = Duration::from_millis(500);
@@ -23,12 +23,12 @@ const BUDGET_RECHECK: Duration = Duration::from_millis(20);
 
 pub enum Command {
     Read(Box<Assignment>),
-    Pause(LaneId),
-    Resume(LaneId),
+    Pause(PartitionId),
+    Resume(PartitionId),
     /// The schema that `Inbox::NeedSchema` asked for is there.
     SchemaArrived(Ticket),
-    Finish(LaneId),
-    Stop(LaneId),
+    Finish(PartitionId),
+    Stop(PartitionId),
     /// The feed has something.
     Wake,
     Exit,
@@ -62,18 +62,18 @@ impl Slot {
 /// A worker's readers, apart from its feed so that the feed can call into them.
 pub struct Readers {
     slots: Vec<Option<Slot>>,
-    tools: Tools,
+    tools: ReaderContext,
     /// Lanes whose open batch began at that time, oldest first. An entry may be out of date.
-    by_age: VecDeque<(Instant, LaneId)>,
+    by_age: VecDeque<(Instant, PartitionId)>,
     open_bytes: usize,
     /// Lanes whose feed may need starting or stopping.
-    changed: Vec<LaneId>,
-    catalog: Arc<dyn Catalog>,
+    changed: Vec<PartitionId>,
+    catalog: Arc<dyn SourceAdmin>,
     inbox: Sender<Inbox>,
 }
 
 impl Readers {
-    pub fn new(tools: Tools, catalog: Arc<dyn Catalog>, inbox: Sender<Inbox>) -> Self {
+    pub fn new(tools: ReaderContext, catalog: Arc<dyn SourceAdmin>, inbox: Sender<Inbox>) -> Self {
         Self {
             slots: Vec::new(),
             tools,
@@ -85,13 +85,13 @@ impl Readers {
         }
     }
 
-    fn slot(&mut self, lane: LaneId) -> Option<&mut Slot> {
+    fn slot(&mut self, lane: PartitionId) -> Option<&mut Slot> {
         self.slots.get_mut(lane)?.as_mut()
     }
 
     /// Calls a lane's reader, and keeps the books on whatever it did.
     #[inline]
-    fn with(&mut self, lane: LaneId, call: impl FnOnce(&mut Reader, &mut Tools) -> Flow) {
+    fn with(&mut self, lane: PartitionId, call: impl FnOnce(&mut Reader, &mut ReaderContext) -> Flow) {
         let Some(Some(slot)) = self.slots.get_mut(lane) else { return };
         if slot.done {
             return;
@@ -118,7 +118,7 @@ impl Readers {
         self.changed.push(lane);
     }
 
-    fn deliver(&mut self, lane: LaneId, item: Item<'_>, now: Instant) {
+    fn deliver(&mut self, lane: PartitionId, item: Item<'_>, now: Instant) {
         if !self.slot(lane).is_some_and(|slot| slot.wants_records()) {
             return;
         }
@@ -148,7 +148,7 @@ impl Readers {
 }
 
 pub struct Worker {
-    pub feed: Box<dyn Feed>,
+    pub feed: Box<dyn RecordSource>,
     pub readers: Readers,
     pub commands: Receiver<Command>,
     pub schemas: Schemas,
@@ -222,7 +222,7 @@ impl Worker {
         self.readers.changed.push(lane);
     }
 
-    fn remove(&mut self, lane: LaneId) {
+    fn remove(&mut self, lane: PartitionId) {
         let Some(slot) = self.readers.slots.get_mut(lane).and_then(Option::take) else { return };
         self.readers.open_bytes -= slot.reader.open_bytes();
         if slot.fed {

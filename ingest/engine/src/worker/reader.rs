@@ -10,25 +10,25 @@ use bytes::Bytes;
 use snowsink_decode::{Counts, DecodeError, Decoder, OrderState, OrderTrail, Origin, Record, Schemas, meta};
 use snowsink_snowflake::ndjson::{Encoder, MAX_BODY_BYTES};
 
-use super::stripes::{Split, Striper};
+use super::shards::{Sharder, Split};
 use crate::budget::Budget;
-use crate::lane::{Cut, DeadLetter, LastRow, Payload, ReadPlan, Report};
 use crate::now_ms;
+use crate::partition::{DeadLetter, EncodedBatch, LastRow, Payload, ReadPlan, Report};
 use crate::settings::{OnBadRecord, Route};
 use crate::source::{HeaderList, TopicPartition};
 
 /// What a worker lends to each of its readers.
-pub struct Tools {
+pub struct ReaderContext {
     pub encoder: Encoder,
     pub budget: Budget,
     pub batch_bytes: usize,
     /// Filled by a reader, and emptied by the worker after each call.
-    pub reports: Vec<(Report, Tally)>,
+    pub reports: Vec<(Report, BatchStats)>,
 }
 
 /// What went into one cut, for the metrics.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct BatchStats {
     pub records: u64,
     /// Records that made a row, and records that could not.
     pub good: u64,
@@ -50,7 +50,7 @@ pub enum Flow {
 pub struct Reader {
     route: Arc<Route>,
     decoder: Decoder,
-    striper: Option<Striper>,
+    sharder: Option<Sharder>,
     /// The offset to read next. `None` until the earliest record is known.
     next: Option<i64>,
     until: Option<i64>,
@@ -61,7 +61,7 @@ pub struct Reader {
     dead_bytes: usize,
     /// The decoder's state before each record of the open cut.
     orders: OrderTrail,
-    tally: Tally,
+    tally: BatchStats,
 }
 
 impl Reader {
@@ -82,7 +82,7 @@ impl Reader {
         };
         Self {
             decoder: Decoder::new(route.decode.clone(), origin, &plan.columns, schemas).resuming(plan.order),
-            striper: Striper::new(plan.committed, plan.stripes),
+            sharder: Sharder::new(plan.committed, plan.shards),
             route,
             next: plan.from,
             until,
@@ -91,7 +91,7 @@ impl Reader {
             dead_letters: Vec::new(),
             dead_bytes: 0,
             orders: OrderTrail::default(),
-            tally: Tally::default(),
+            tally: BatchStats::default(),
         }
     }
 
@@ -121,7 +121,7 @@ impl Reader {
         record: &Record<'_>,
         headers: &dyn HeaderList,
         now: Instant,
-        tools: &mut Tools,
+        tools: &mut ReaderContext,
     ) -> Flow {
         let offset = record.offset;
         if self.next.is_some_and(|next| offset < next) {
@@ -131,7 +131,7 @@ impl Reader {
             return self.caught_up(until, now, tools);
         }
         if record.value.is_some()
-            && self.striper.as_ref().is_some_and(|striper| striper.needs_cut_before(record.key))
+            && self.sharder.as_ref().is_some_and(|sharder| sharder.needs_cut_before(record.key))
             && self.cut(tools) == Flow::Done
         {
             return Flow::Done;
@@ -149,8 +149,8 @@ impl Reader {
             }
             Ok(rows) => {
                 self.tally.good += u64::from(rows > 0);
-                if let Some(striper) = &mut self.striper {
-                    striper.place(offset, record.key, rows);
+                if let Some(sharder) = &mut self.sharder {
+                    sharder.place(offset, record.key, rows);
                 }
             }
             Err(DecodeError::BadRecord(reason)) if self.route.on_bad_record != OnBadRecord::Stop => {
@@ -170,12 +170,12 @@ impl Reader {
         if self.until.is_some_and(|until| next >= until) {
             return self.end(Report::Ended, tools);
         }
-        let stripes = self.striper.as_ref().map_or(1, Striper::stripes);
-        if self.open_bytes() >= tools.batch_bytes * stripes { self.cut(tools) } else { Flow::Go }
+        let shards = self.sharder.as_ref().map_or(1, Sharder::shards);
+        if self.open_bytes() >= tools.batch_bytes * shards { self.cut(tools) } else { Flow::Go }
     }
 
     /// Nothing below `next` is left to read, which passes over transaction markers and compacted records.
-    pub fn caught_up(&mut self, next: i64, now: Instant, tools: &mut Tools) -> Flow {
+    pub fn caught_up(&mut self, next: i64, now: Instant, tools: &mut ReaderContext) -> Flow {
         let next = self.until.map_or(next, |until| next.min(until));
         let ends = self.until.is_some_and(|until| next >= until);
         if self.expect.is_some() {
@@ -189,7 +189,7 @@ impl Reader {
     }
 
     /// Ends a finite run that has nothing to read.
-    pub fn end_if_done(&mut self, now: Instant, tools: &mut Tools) -> Flow {
+    pub fn end_if_done(&mut self, now: Instant, tools: &mut ReaderContext) -> Flow {
         match self.until {
             Some(until) if self.next.unwrap_or(0) >= until => self.caught_up(until, now, tools),
             _ => Flow::Go,
@@ -197,30 +197,34 @@ impl Reader {
     }
 
     /// Closes the open batch, and then says why nothing more will come.
-    pub fn end(&mut self, last: Report, tools: &mut Tools) -> Flow {
+    pub fn end(&mut self, last: Report, tools: &mut ReaderContext) -> Flow {
         if self.cut(tools) == Flow::Go {
-            tools.reports.push((last, Tally::default()));
+            tools.reports.push((last, BatchStats::default()));
         }
         Flow::Done
     }
 
-    pub fn cut(&mut self, tools: &mut Tools) -> Flow {
+    pub fn cut(&mut self, tools: &mut ReaderContext) -> Flow {
         let (Some((first, _)), Some(next)) = (self.open.take(), self.next) else { return Flow::Go };
         self.dead_bytes = 0;
-        let mut cut =
-            Cut { first, next, dead_letters: std::mem::take(&mut self.dead_letters), ..Cut::default() };
+        let mut cut = EncodedBatch {
+            first,
+            next,
+            dead_letters: std::mem::take(&mut self.dead_letters),
+            ..EncodedBatch::default()
+        };
         let mut tally = std::mem::take(&mut self.tally);
         let encoded = self.encode(&mut cut, &mut tally, tools);
         cut.orders = self.resumable_orders(&cut);
         tools.reports.push(match encoded {
-            Ok(()) => (Report::Cut(cut), tally),
-            Err(reason) => (Report::Stopped(reason), Tally::default()),
+            Ok(()) => (Report::Batch(cut), tally),
+            Err(reason) => (Report::Stopped(reason), BatchStats::default()),
         });
-        if matches!(tools.reports.last(), Some((Report::Cut(_), _))) { Flow::Go } else { Flow::Done }
+        if matches!(tools.reports.last(), Some((Report::Batch(_), _))) { Flow::Go } else { Flow::Done }
     }
 
     /// A partition resumes before or after a body, at a dead letter, or after the cut.
-    fn resumable_orders(&mut self, cut: &Cut) -> Vec<(i64, OrderState)> {
+    fn resumable_orders(&mut self, cut: &EncodedBatch) -> Vec<(i64, OrderState)> {
         let trail = self.orders.take();
         let bodies = cut.bodies.iter().flat_map(|(_, body)| [body.first_offset, body.last_offset + 1]);
         let mut offsets: Vec<_> = bodies.chain(cut.dead_letters.iter().map(|letter| letter.offset)).collect();
@@ -230,7 +234,12 @@ impl Reader {
         offsets.into_iter().map(|next| (next, trail.before(next).unwrap_or(*self.decoder.state()))).collect()
     }
 
-    fn encode(&mut self, cut: &mut Cut, tally: &mut Tally, tools: &mut Tools) -> Result<(), String> {
+    fn encode(
+        &mut self,
+        cut: &mut EncodedBatch,
+        tally: &mut BatchStats,
+        tools: &mut ReaderContext,
+    ) -> Result<(), String> {
         let has_rows = self.decoder.rows() > 0;
         let batch = self.decoder.finish();
         (tally.counts, tally.warnings) = (batch.counts, batch.warnings);
@@ -241,18 +250,18 @@ impl Reader {
         cut.as_of_ms = number(&batch.rows, meta::SOURCE_TS_MS, last_row).and_then(|ms| ms.try_into().ok());
         let failed =
             |error: &dyn std::fmt::Display| format!("offsets {} to {}: {error}", cut.first, cut.next - 1);
-        let split = match &mut self.striper {
-            Some(striper) => striper.split(&batch.rows).map_err(|error| failed(&error))?,
-            None => Split { parts: vec![(0, batch.rows)], stripes: 1, solo: false },
+        let split = match &mut self.sharder {
+            Some(sharder) => sharder.split(&batch.rows).map_err(|error| failed(&error))?,
+            None => Split { parts: vec![(0, batch.rows)], shards: 1, barrier: false },
         };
-        (cut.shape, cut.stripes, cut.solo) = (Some(batch.shape), split.stripes, split.solo);
+        (cut.shape, cut.shards, cut.barrier) = (Some(batch.shape), split.shards, split.barrier);
         let now_ms = now_ms();
-        for (stripe, rows) in split.parts {
+        for (shard, rows) in split.parts {
             for mut body in tools.encoder.encode(&rows, now_ms).map_err(|error| failed(&error))? {
                 if body.bytes.len() <= MAX_BODY_BYTES {
                     tally.wire_bytes += body.bytes.len() as u64;
                     body.bytes = tools.budget.charge(body.bytes);
-                    cut.bodies.push((stripe, body));
+                    cut.bodies.push((shard, body));
                     continue;
                 }
                 let reason = format!(
@@ -272,8 +281,8 @@ impl Reader {
             }
         }
         cut.dead_letters.sort_by_key(|letter| letter.offset);
-        if let Some(striper) = self.striper.as_mut().filter(|_| !cut.bodies.is_empty()) {
-            striper.sent();
+        if let Some(sharder) = self.sharder.as_mut().filter(|_| !cut.bodies.is_empty()) {
+            sharder.sent();
         }
         Ok(())
     }

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use snowsink_decode::{Record, Schemas};
-use snowsink_engine::lane::{Action, Event, Fault, Found, Lane, LaneConfig, Notice, Witness};
+use snowsink_engine::partition::{
+    Action, Event, Fault, LastRowLookup, Notice, PartitionConfig, PartitionWriter, ResumeEvidence,
+};
 use snowsink_engine::source::TopicPartition;
-use snowsink_engine::token::{Identity, Token};
+use snowsink_engine::token::{LogIdentity, Token};
 use snowsink_engine::worker::{Flow, Reader};
 use snowsink_snowflake::{ChannelStatus, Remedy};
 
@@ -18,7 +20,7 @@ const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 pub type Ticket = (usize, u32);
 
 pub struct Process {
-    pub lane: Lane,
+    pub lane: PartitionWriter,
     reader: Option<Reader>,
     paused: bool,
     /// Whether a `Step::Read` or a `Step::AskStatus` is on the agenda.
@@ -32,25 +34,25 @@ pub struct Process {
 /// A connect in the making. Each open is a step of its own, so that others can come between.
 #[derive(Debug)]
 pub struct Connecting {
-    found: Found,
-    stripes: usize,
+    found: ResumeEvidence,
+    shards: usize,
     has_rows: bool,
 }
 
-fn identity() -> Identity {
-    Identity::kafka("cluster", 7)
+fn identity() -> LogIdentity {
+    LogIdentity::kafka("cluster", 7)
 }
 
 impl World<'_> {
     pub fn start_process(&mut self) {
-        let config = LaneConfig {
-            stripes: self.rng.usize(1..=self.most_stripes),
+        let config = PartitionConfig {
+            shards: self.rng.usize(1..=self.most_shards),
             channel_bytes_per_second: [0, 2_000, 20_000_000][self.rng.usize(..3)],
             commit_timeout: Duration::from_secs(5),
             backlog_bytes: [0, 600, 1 << 20][self.rng.usize(..3)],
             stop_on_rejected_row: false,
         };
-        let lane = Lane::new(config, self.rng.u64(..), self.instant());
+        let lane = PartitionWriter::new(config, self.rng.u64(..), self.instant());
         let (reader, frozen_until) = (None, Duration::ZERO);
         self.processes.push(Process {
             lane,
@@ -94,11 +96,11 @@ impl World<'_> {
         self.trace(format_args!("{ticket:?} {action:?}"));
         let id = ticket.0;
         match action {
-            Action::Connect { stripes, has_rows, .. } => {
+            Action::Connect { shards, has_rows, .. } => {
                 let (group, columns) = (self.group.clone(), self.snowflake.columns.clone());
-                let stripes = if columns.is_some() { stripes } else { 0 };
-                let (channels, siblings, witness) = (Vec::new(), Vec::new(), Witness::NotAsked);
-                let found = Found {
+                let shards = if columns.is_some() { shards } else { 0 };
+                let (channels, siblings, witness) = (Vec::new(), Vec::new(), LastRowLookup::NotAsked);
+                let found = ResumeEvidence {
                     identity: identity(),
                     group,
                     columns,
@@ -108,7 +110,7 @@ impl World<'_> {
                     partitions: 1,
                     stored_order: None,
                 };
-                self.soon(Step::Open(ticket, Box::new(Connecting { found, stripes, has_rows })));
+                self.soon(Step::Open(ticket, Box::new(Connecting { found, shards, has_rows })));
             }
             Action::Ensure { shape, .. } => {
                 let columns = self.snowflake.ensure(&shape);
@@ -133,7 +135,7 @@ impl World<'_> {
             }
             Action::FinishReading => {
                 if let Some(mut reader) = self.processes[id].reader.take() {
-                    reader.end(snowsink_engine::lane::Report::Ended, self.tools);
+                    reader.end(snowsink_engine::partition::Report::Ended, self.tools);
                     self.forward_reports(ticket);
                 }
             }
@@ -172,8 +174,8 @@ impl World<'_> {
     }
 
     pub fn open(&mut self, ticket: Ticket, mut connecting: Box<Connecting>) {
-        let Connecting { found, stripes, has_rows } = &mut *connecting;
-        if found.channels.len() < *stripes {
+        let Connecting { found, shards, has_rows } = &mut *connecting;
+        if found.channels.len() < *shards {
             let mut opened = self.snowflake.open(found.channels.len());
             if self.defect == Some(Defect::ResumesFromTheGroup) {
                 let from_group =
@@ -183,7 +185,7 @@ impl World<'_> {
             }
             let token =
                 opened.status.committed_token.as_ref().map(|token| token.parse::<Token>().expect("a token"));
-            *stripes = token.map_or(0, |token| token.stripes).max(*stripes);
+            *shards = token.map_or(0, |token| token.shards).max(*shards);
             return match self.unless_lost(opened) {
                 Ok(opened) => {
                     found.channels.push(opened);
@@ -198,7 +200,7 @@ impl World<'_> {
         {
             found.witness = self.snowflake.witness();
             let has_token = self.snowflake.status(0).is_some_and(|status| status.committed_token.is_some());
-            if matches!(found.witness, Witness::LastRow(_)) && !found.channels.is_empty() && has_token {
+            if matches!(found.witness, LastRowLookup::LastRow(_)) && !found.channels.is_empty() && has_token {
                 let fenced = Fault::new(Remedy::Fenced, "another writer has used the channel");
                 return self.soon(Step::Answer(ticket, Event::Connected(Err(fenced))));
             }
@@ -206,7 +208,7 @@ impl World<'_> {
         self.soon(Step::Answer(ticket, Event::Connected(Ok(Box::new(connecting.found)))));
     }
 
-    pub fn append(&mut self, ticket: Ticket, request: &snowsink_engine::lane::Request) {
+    pub fn append(&mut self, ticket: Ticket, request: &snowsink_engine::partition::Request) {
         let result = if self.strikes(10) {
             // 408, 429 and 5xx; then 404 and 410; then a missing pipe.
             let remedy = [Remedy::Retry, Remedy::Retry, Remedy::Retry, Remedy::Reopen, Remedy::RepairObjects]
@@ -224,8 +226,8 @@ impl World<'_> {
             self.snowflake.append(request, self.now + delay).and_then(|next| self.unless_lost(next))
         };
         let accepted = result.is_ok();
-        self.soon(Step::Answer(ticket, Event::Appended { stripe: request.stripe, result }));
-        if accepted && request.stripe == 0 && self.defect == Some(Defect::CommitsOn200) {
+        self.soon(Step::Answer(ticket, Event::Appended { shard: request.shard, result }));
+        if accepted && request.shard == 0 && self.defect == Some(Defect::CommitsOn200) {
             let committed_token = Some(request.end_token.to_string());
             let status =
                 ChannelStatus { code: "SUCCESS".into(), committed_token, ..ChannelStatus::default() };
@@ -235,10 +237,10 @@ impl World<'_> {
 
     pub fn ask_status(&mut self, id: usize) {
         let lane = &self.processes[id].lane;
-        let (ticket, stripes) = ((id, lane.generation()), lane.awaits_status());
-        self.processes[id].asks = stripes.is_some();
-        if let Some(stripes) = stripes {
-            let statuses = (0..stripes).map(|stripe| self.snowflake.status(stripe)).collect();
+        let (ticket, shards) = ((id, lane.generation()), lane.awaits_status());
+        self.processes[id].asks = shards.is_some();
+        if let Some(shards) = shards {
+            let statuses = (0..shards).map(|shard| self.snowflake.status(shard)).collect();
             let result = self.unless_lost(statuses);
             self.soon(Step::Answer(ticket, Event::Status(result)));
             self.schedule(self.now + STATUS_INTERVAL, Step::AskStatus(id));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use snowsink_decode::{Column, Shape, meta};
-use snowsink_engine::lane::{Fault, LastRow, Request, Witness};
+use snowsink_engine::partition::{Fault, LastRow, LastRowLookup, Request};
 use snowsink_snowflake::{ChannelStatus, Opened, Remedy};
 
 use crate::topic::{Fate, Topic};
@@ -62,9 +62,9 @@ impl Snowflake {
         columns.clone()
     }
 
-    pub fn open(&mut self, stripe: usize) -> Opened {
+    pub fn open(&mut self, shard: usize) -> Opened {
         self.continuations += 1;
-        let channel = self.channels.entry(stripe).or_default();
+        let channel = self.channels.entry(shard).or_default();
         channel.uncommitted.clear();
         (channel.continuation, channel.last_request, channel.invalid) = (self.continuations, None, false);
         channel.columns = self.columns.iter().flatten().map(|column| column.name.clone()).collect();
@@ -72,7 +72,7 @@ impl Snowflake {
     }
 
     pub fn append(&mut self, request: &Request, commits_at: Duration) -> Result<String, Fault> {
-        let channel = self.channels.get_mut(&request.stripe).ok_or(Fault::new(Remedy::Reopen, "404"))?;
+        let channel = self.channels.get_mut(&request.shard).ok_or(Fault::new(Remedy::Reopen, "404"))?;
         let this = Some((request.continuation.clone(), request.id));
         if channel.last_request == this && self.accepts_resends {
             return Ok(channel.continuation.to_string());
@@ -99,12 +99,12 @@ impl Snowflake {
         Ok(channel.continuation.to_string())
     }
 
-    pub fn status(&self, stripe: usize) -> Option<ChannelStatus> {
-        self.channels.get(&stripe).map(Channel::status)
+    pub fn status(&self, shard: usize) -> Option<ChannelStatus> {
+        self.channels.get(&shard).map(Channel::status)
     }
 
-    pub fn invalidate(&mut self, stripe: usize) {
-        if let Some(channel) = self.channels.get_mut(&stripe) {
+    pub fn invalidate(&mut self, shard: usize) {
+        if let Some(channel) = self.channels.get_mut(&shard) {
             channel.uncommitted.clear();
             channel.invalid = true;
         }
@@ -115,7 +115,7 @@ impl Snowflake {
         self.channels.clear();
     }
 
-    pub fn witness(&self) -> Witness {
+    pub fn witness(&self) -> LastRowLookup {
         let last = self.rows.iter().max_by_key(|row| row.offset);
         let last = last.map(|row| LastRow {
             epoch: 0,
@@ -123,7 +123,7 @@ impl Snowflake {
             hash: row.hash,
             source_ts_ms: row.source_ts_ms,
         });
-        last.map_or(Witness::NoRows, Witness::LastRow)
+        last.map_or(LastRowLookup::NoRows, LastRowLookup::LastRow)
     }
 
     /// Commits what is due, and checks each row as it lands.

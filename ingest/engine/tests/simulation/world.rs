@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use snowsink_engine::budget::Budget;
-use snowsink_engine::lane::{Event, GroupMark, Request};
+use snowsink_engine::partition::{Event, GroupOffset, Request};
 use snowsink_engine::settings::Route;
-use snowsink_engine::worker::Tools;
+use snowsink_engine::worker::ReaderContext;
 use snowsink_snowflake::ndjson::Encoder;
 use snowsink_snowflake::{BinaryFormat, ObjectName};
 use snowsink_tables::TableSpec;
@@ -62,7 +62,7 @@ impl Step {
 
 /// Keeps what is costly to make from one seed to the next.
 pub struct Simulator {
-    tools: Tools,
+    tools: ReaderContext,
     defect: Option<Defect>,
 }
 
@@ -72,15 +72,15 @@ pub struct World<'a> {
     pub now: Duration,
     pub topic: Topic,
     pub snowflake: Snowflake,
-    pub group: Option<GroupMark>,
+    pub group: Option<GroupOffset>,
     pub processes: Vec<Process>,
     pub owner: Option<usize>,
-    pub most_stripes: usize,
+    pub most_shards: usize,
     pub reported_rejected: u64,
     pub violation: Option<String>,
     pub defect: Option<Defect>,
     pub route: Arc<Route>,
-    pub tools: &'a mut Tools,
+    pub tools: &'a mut ReaderContext,
     /// Scales the chance of every fault, so that seeds range from calm to hopeless.
     roughness: u32,
     loses_tokens: bool,
@@ -92,16 +92,16 @@ pub struct World<'a> {
 impl Simulator {
     pub fn new(defect: Option<Defect>) -> Self {
         let (encoder, budget) = (Encoder::new(BinaryFormat::Hex), Budget::new(usize::MAX));
-        Self { tools: Tools { encoder, budget, batch_bytes: 1 << 20, reports: Vec::new() }, defect }
+        Self { tools: ReaderContext { encoder, budget, batch_bytes: 1 << 20, reports: Vec::new() }, defect }
     }
 
     /// A fingerprint of all that happened, or the first broken promise.
     pub fn run(&mut self, seed: u64) -> Result<u64, String> {
         let mut rng = Rng::with_seed(seed);
         let topic = Topic::draw(&mut rng, TROUBLED);
-        let most_stripes = [1, 1, 2, 4][rng.usize(..4)];
-        // With stripes a lost token rightly stops the lane. It also takes the count of rejected rows along.
-        let loses_tokens = most_stripes == 1 && rng.u8(..3) == 0;
+        let most_shards = [1, 1, 2, 4][rng.usize(..4)];
+        // With shards a lost token rightly stops the lane. It also takes the count of rejected rows along.
+        let loses_tokens = most_shards == 1 && rng.u8(..3) == 0;
         let mut snowflake = Snowflake::default();
         snowflake.accepts_resends = rng.bool();
         snowflake.unacceptable = topic
@@ -120,7 +120,7 @@ impl Simulator {
             group: None,
             processes: Vec::new(),
             owner: None,
-            most_stripes,
+            most_shards,
             reported_rejected: 0,
             violation: None,
             defect: self.defect,
@@ -242,7 +242,7 @@ impl World<'_> {
                 self.schedule(later + (lingering - self.now), Step::Evict(owner));
             }
             5 if self.loses_tokens => self.snowflake.lose_channels(),
-            _ => self.snowflake.invalidate(self.rng.usize(..self.most_stripes)),
+            _ => self.snowflake.invalidate(self.rng.usize(..self.most_shards)),
         }
     }
 

@@ -12,13 +12,13 @@ use serde_json::json;
 use snowsink_decode::{OrderState, Shape};
 use snowsink_engine::budget::Budget;
 use snowsink_engine::channel_name::{ChannelRole, channel_name};
-use snowsink_engine::lane::resume::Start;
-use snowsink_engine::lane::{Cut, Fault, ReadPlan, Report};
+use snowsink_engine::partition::resume::Start;
+use snowsink_engine::partition::{EncodedBatch, Fault, ReadPlan, Report};
 use snowsink_engine::settings::{OnBadRecord, Route, Settings};
 use snowsink_engine::source::TopicPartition;
 use snowsink_engine::target::Target;
 use snowsink_engine::token::Token;
-use snowsink_engine::worker::{Flow, Reader, Tools};
+use snowsink_engine::worker::{Flow, Reader, ReaderContext};
 use snowsink_snowflake::Remedy;
 use snowsink_snowflake::ndjson::Encoder;
 use tokio::runtime::Runtime;
@@ -49,7 +49,7 @@ struct Lane<'a> {
     at: &'a TopicPartition,
     route: &'a Route,
     topic: Option<&'a Topic>,
-    /// Where the sink would go on. Letters from there on are the sink's to read again.
+    /// Where the sink would go on. DeadLetterBatch from there on are the sink's to read again.
     start: Option<Start>,
 }
 
@@ -211,7 +211,7 @@ impl Replay<'_> {
                 // Old records must not pass for a migration.
                 let shape = Shape { schemas: Vec::new(), ..Shape::clone(&shape) };
                 let columns = target.ensure(lane.route, &lane.at.topic, &shape, cut.as_of_ms).await?.columns;
-                if !snowsink_engine::lane::holds(&columns, &shape) {
+                if !snowsink_engine::partition::holds(&columns, &shape) {
                     return Err(Fault::new(
                         Remedy::Reopen,
                         "another writer gave a new column a different type",
@@ -244,7 +244,7 @@ impl Replay<'_> {
         lane: &Lane<'_>,
         epoch: u32,
         records: &[&OwnedRecord],
-    ) -> Result<(Vec<Cut>, BTreeMap<i64, Outcome>), Fault> {
+    ) -> Result<(Vec<EncodedBatch>, BTreeMap<i64, Outcome>), Fault> {
         let target = self.target;
         let Settings { tuning, registry, .. } = &target.settings;
         let columns = target.ddl.observe(&lane.route.spec).await?.unwrap_or_default();
@@ -256,13 +256,13 @@ impl Replay<'_> {
             order,
             columns,
             committed: vec![-1],
-            stripes: 1,
+            shards: 1,
             expect: None,
         };
         let route =
             Route { on_bad_record: OnBadRecord::Table, dead_letter_payload: false, ..lane.route.clone() };
         let mut reader = Reader::new(lane.at, Arc::new(route), plan, None, registry.schemas());
-        let mut tools = Tools {
+        let mut tools = ReaderContext {
             encoder: Encoder::new(target.binary_format),
             budget: Budget::new(tuning.memory_bytes),
             batch_bytes: usize::MAX,
@@ -275,7 +275,7 @@ impl Replay<'_> {
             let flow = loop {
                 match reader.record(&record.as_record(), &record.headers, Instant::now(), &mut tools) {
                     Flow::NeedSchema(id) => {
-                        registry.fetch_patiently(id).await.map_err(|why| Fault::new(Remedy::Fatal, why))?
+                        registry.fetch_with_retry(id).await.map_err(|why| Fault::new(Remedy::Fatal, why))?
                     }
                     flow => break flow,
                 }
@@ -293,7 +293,7 @@ impl Replay<'_> {
         let mut cuts = Vec::new();
         for (report, _) in tools.reports {
             match report {
-                Report::Cut(cut) => {
+                Report::Batch(cut) => {
                     outcomes.extend(
                         cut.dead_letters.iter().map(|it| (it.offset, Outcome::Waiting(it.reason.clone()))),
                     );

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use snowsink_decode::{Headers, meta};
-use snowsink_engine::lane::Fault;
+use snowsink_engine::partition::Fault;
 use snowsink_engine::source::TopicPartition;
 use snowsink_engine::target::Target;
 use snowsink_engine::target::dead_letters::{FORMAT, HEADER_PREFIX};

@@ -16,7 +16,7 @@ use crate::source::OwnedRecord;
 /// For each table. The rest are only counted.
 const LOGGED_BAD_RECORDS: usize = 20;
 
-pub struct Tools {
+pub struct ReaderContext {
     pub registry: Registry,
     pub runtime: Handle,
     pub outputs: Vec<Box<dyn Output>>,
@@ -56,7 +56,12 @@ impl Table {
         if self.failure.is_some() { 0 } else { self.limit - self.rows }
     }
 
-    pub fn decode(&mut self, at: &TopicPartition, records: &[OwnedRecord], tools: &mut Tools) -> Result<()> {
+    pub fn decode(
+        &mut self,
+        at: &TopicPartition,
+        records: &[OwnedRecord],
+        tools: &mut ReaderContext,
+    ) -> Result<()> {
         let Some(route) = self.routes.get(&*at.topic).filter(|_| self.room() > 0).cloned() else {
             return Ok(());
         };
@@ -102,7 +107,7 @@ impl Table {
         at: &TopicPartition,
         route: &Route,
         records: &[OwnedRecord],
-        tools: &Tools,
+        tools: &ReaderContext,
     ) -> Chunk {
         let room = self.room();
         let decoder = self.decoders.entry(at.clone()).or_insert_with(|| {

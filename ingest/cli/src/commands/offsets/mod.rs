@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use snowsink_engine::lane::resume::Basis;
+use snowsink_engine::partition::resume::Basis;
 use snowsink_engine::settings::Route;
 use snowsink_engine::source::Topics;
 use snowsink_engine::target::Target;
@@ -127,9 +127,7 @@ fn row(standing: &Standing, partition: &Partition, position: &Position) -> [Valu
     let start = position.start(&standing.topic.identity, siblings, standing.route.channels_per_partition);
     let (next, note) = match &start {
         Err(refusal) => (None, Some(refusal.clone())),
-        Ok(start)
-            if start.basis == Basis::Unwitnessed && group.is_some_and(|mark| mark.token.offset >= 0) =>
-        {
+        Ok(start) if start.basis == Basis::Unchecked && group.is_some_and(|mark| mark.token.offset >= 0) => {
             (None, Some("the token is lost; the next run asks the changelog".into()))
         }
         Ok(start) => {

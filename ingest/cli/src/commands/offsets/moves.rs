@@ -7,7 +7,7 @@ use serde_json::json;
 use snowsink_decode::meta;
 use snowsink_engine::channel_name::{ChannelRole, channel_name};
 use snowsink_engine::inbox::Offsets;
-use snowsink_engine::lane::{Fault, GroupMark};
+use snowsink_engine::partition::{Fault, GroupOffset};
 use snowsink_engine::target::Target;
 use snowsink_engine::token::Token;
 use snowsink_snowflake::OpenOptions;
@@ -62,7 +62,7 @@ pub fn make(survey: &Survey, wishes: &Offsets, leave: &Leave, format: Format) ->
         // First, since Kafka refuses it if a sink has started meanwhile.
         if let Source::Kafka(cluster, _) = source {
             let marks = moves.iter().map(|it| (it.partition.at.clone(), it.mark(target))).collect();
-            let committed = cluster.set_group_marks(&marks).map_err(Error::msg);
+            let committed = cluster.set_group_offsets(&marks).map_err(Error::msg);
             committed.context("cannot commit the group's offsets; is a sink running?")?;
         }
         for it in moves.iter().filter(|it| it.position.has_pipe) {
@@ -176,9 +176,9 @@ impl Move<'_> {
         Token { chosen: true, ..Token::new(offset, self.standing.topic.identity.clone(), self.epoch) }
     }
 
-    fn mark(&self, target: &Target) -> GroupMark {
+    fn mark(&self, target: &Target) -> GroupOffset {
         let target = Some(target.settings.target_of(&self.standing.route.spec));
-        GroupMark { next: self.next, token: Token { target, ..self.token() } }
+        GroupOffset { next: self.next, token: Token { target, ..self.token() } }
     }
 
     /// The new token counts them as known, so no run would.
@@ -197,7 +197,7 @@ impl Move<'_> {
     }
 
     async fn set_token(&self, target: &Target) -> Result<(), Fault> {
-        let (pipe, first) = (self.standing.route.spec.pipe(), ChannelRole::Stripe(0));
+        let (pipe, first) = (self.standing.route.spec.pipe(), ChannelRole::Shard(0));
         let name = |role| channel_name(&target.settings.name, &self.partition.at, role);
         let rejected = self.position.status(first).map_or(0, |status| status.rows_error_count);
         let offset_token = Some(Token { rejected, ..self.token() }.to_string());

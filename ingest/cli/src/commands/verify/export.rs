@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Error, Result};
 use snowsink_decode::export::{Destination, ExportOptions};
 use snowsink_decode::meta::{self, HASH};
-use snowsink_engine::export::{Export, destination};
 use snowsink_engine::settings::Route;
+use snowsink_ops::export::{Export, destination};
 use snowsink_tables::{CurrentMode, Keyless};
 
 use super::Snowflake;

@@ -10,8 +10,8 @@ use snowsink_decode::{Column, DecodeError, Decoder, OrderState, Origin};
 use snowsink_engine::channel_name::ChannelRole;
 use snowsink_engine::settings::{OnBadRecord, Route};
 use snowsink_engine::source::TopicPartition;
-use snowsink_engine::token::{MAX_STRIPES, Token};
-use snowsink_engine::worker::stripe_of;
+use snowsink_engine::token::{MAX_SHARDS, Token};
+use snowsink_engine::worker::shard_of;
 use snowsink_snowflake::quote::literal;
 
 use super::Snowflake;
@@ -172,14 +172,12 @@ fn lanes_of<'a>(
     Ok(lanes)
 }
 
-/// For each stripe, the offset up to which it has all its rows.
+/// For each shard, the offset up to which it has all its rows.
 fn committed_by_stripe(position: &Position, epoch: u32) -> Option<Vec<i64>> {
     let newest = position.newest().filter(|token| token.epoch == epoch)?;
-    let token = |stripe| position.token(ChannelRole::Stripe(stripe)).filter(|token| token.epoch == epoch);
-    let floor = (0..MAX_STRIPES).filter_map(|stripe| token(stripe)?.floor).max().unwrap_or(-1);
-    Some(
-        (0..newest.stripes).map(|stripe| token(stripe).map_or(-1, |token| token.offset).max(floor)).collect(),
-    )
+    let token = |shard| position.token(ChannelRole::Shard(shard)).filter(|token| token.epoch == epoch);
+    let floor = (0..MAX_SHARDS).filter_map(|shard| token(shard)?.floor).max().unwrap_or(-1);
+    Some((0..newest.shards).map(|shard| token(shard).map_or(-1, |token| token.offset).max(floor)).collect())
 }
 
 struct Lane<'a> {
@@ -229,7 +227,7 @@ impl Lane<'_> {
         let problem =
             target.settings.registry.push(runtime.handle(), &mut self.decoder, &record.as_record()).err();
         let is_committed =
-            record.offset <= self.committed[stripe_of(record.key.as_deref(), self.committed.len())];
+            record.offset <= self.committed[shard_of(record.key.as_deref(), self.committed.len())];
         // The sink got past this record, so the settings are not the sink's, or the registry is away.
         if let (Some(DecodeError::StopTable(why)), true) = (&problem, is_committed) {
             anyhow::bail!("{} offset {} cannot be decoded: {why}", self.at(), record.offset);

@@ -10,12 +10,12 @@ use crossbeam_channel::Sender;
 pub use lines::{DumpReader, DumpRecord, OwnedHeaders};
 use tempfile::NamedTempFile;
 
-use super::{Catalog, Facts, Feed, Item, Opened, Reply, TopicPartition, Topics};
+use super::{Item, Opened, RecordSource, Reply, SourceAdmin, SourceMetadata, TopicPartition, Topics};
 use crate::file::copy_if_piped;
-use crate::inbox::{Inbox, LaneId, Offsets};
-use crate::lane::GroupMark;
+use crate::inbox::{Inbox, Offsets, PartitionId};
+use crate::partition::GroupOffset;
 use crate::settings::Settings;
-use crate::token::Identity;
+use crate::token::LogIdentity;
 
 const RECORDS_PER_POLL: usize = 256;
 
@@ -75,7 +75,7 @@ pub(crate) fn open(path: &Path, settings: &Settings, inbox: &Sender<Inbox>) -> R
 }
 
 struct Wanted {
-    lane: LaneId,
+    lane: PartitionId,
     /// False until a pass comes that has not gone past the first wanted offset.
     in_this_pass: bool,
 }
@@ -88,8 +88,8 @@ struct DumpFeed {
     wanted: HashMap<TopicPartition, Wanted>,
 }
 
-impl Feed for DumpFeed {
-    fn start(&mut self, lane: LaneId, at: &TopicPartition, from: Option<i64>) -> Result<(), String> {
+impl RecordSource for DumpFeed {
+    fn start(&mut self, lane: PartitionId, at: &TopicPartition, from: Option<i64>) -> Result<(), String> {
         let in_this_pass = self.passed.get(at).is_none_or(|passed| Some(*passed) < from);
         self.wanted.insert(at.clone(), Wanted { lane, in_this_pass });
         Ok(())
@@ -99,7 +99,7 @@ impl Feed for DumpFeed {
         self.wanted.remove(at);
     }
 
-    fn poll(&mut self, deliver: &mut dyn FnMut(LaneId, Item<'_>)) -> Result<bool, String> {
+    fn poll(&mut self, deliver: &mut dyn FnMut(PartitionId, Item<'_>)) -> Result<bool, String> {
         if self.wanted.is_empty() {
             return Ok(false);
         }
@@ -133,18 +133,22 @@ struct DumpCatalog {
     partitions: Vec<TopicPartition>,
 }
 
-impl Catalog for DumpCatalog {
-    fn facts(&self, at: &TopicPartition, reply: Reply<Result<Facts, String>>) {
+impl SourceAdmin for DumpCatalog {
+    fn facts(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, String>>) {
         let partitions =
             self.partitions.iter().filter(|other| other.topic == at.topic).map(|other| other.partition);
-        reply(Ok(Facts { identity: Identity::dump(), partitions: partitions.collect(), group: None }));
+        reply(Ok(SourceMetadata {
+            identity: LogIdentity::dump(),
+            partitions: partitions.collect(),
+            group: None,
+        }));
     }
 
-    fn identify(&self, _: &Arc<str>, reply: Reply<Option<Identity>>) {
-        reply(Some(Identity::dump()));
+    fn identify(&self, _: &Arc<str>, reply: Reply<Option<LogIdentity>>) {
+        reply(Some(LogIdentity::dump()));
     }
 
-    fn commit(&self, _: &TopicPartition, _: GroupMark) {}
+    fn commit(&self, _: &TopicPartition, _: GroupOffset) {}
 
     fn close(&self) {}
 }

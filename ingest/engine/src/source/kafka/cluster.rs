@@ -11,14 +11,14 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::client::{KafkaSettings, Logs, create};
 use super::describe::describe_topics;
 use crate::inbox::Offsets;
-use crate::lane::GroupMark;
+use crate::partition::GroupOffset;
 use crate::source::{TopicPartition, Topics};
-use crate::token::Identity;
+use crate::token::LogIdentity;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A topic's identity and its number of partitions, or why the broker would not say.
-pub type TopicFacts = Result<(Identity, usize), String>;
+pub type TopicFacts = Result<(LogIdentity, usize), String>;
 
 /// A client that never joins the group.
 pub struct Cluster {
@@ -91,7 +91,7 @@ impl Cluster {
         let cluster =
             client.fetch_cluster_id(TIMEOUT).ok_or_else(|| self.failed("it gives no cluster id"))?;
         let facts = described.into_iter().map(|(name, topic)| {
-            (name, topic.map(|topic| (Identity::kafka(&cluster, topic.id), topic.partitions)))
+            (name, topic.map(|topic| (LogIdentity::kafka(&cluster, topic.id), topic.partitions)))
         });
         Ok(facts.collect())
     }
@@ -125,10 +125,10 @@ impl Cluster {
     }
 
     /// The group's offsets that snowsink committed. Those of other programs prove nothing.
-    pub fn group_marks(
+    pub fn group_offsets(
         &self,
         partitions: &[TopicPartition],
-    ) -> Result<HashMap<TopicPartition, GroupMark>, String> {
+    ) -> Result<HashMap<TopicPartition, GroupOffset>, String> {
         if partitions.is_empty() {
             return Ok(HashMap::new());
         }
@@ -143,14 +143,14 @@ impl Cluster {
             if let Offset::Offset(next) = element.offset()
                 && let Ok(token) = element.metadata().parse()
             {
-                marks.insert(at, GroupMark { next, token });
+                marks.insert(at, GroupOffset { next, token });
             }
         }
         Ok(marks)
     }
 
     /// Kafka refuses this while the group has members.
-    pub fn set_group_marks(&self, marks: &HashMap<TopicPartition, GroupMark>) -> Result<(), String> {
+    pub fn set_group_offsets(&self, marks: &HashMap<TopicPartition, GroupOffset>) -> Result<(), String> {
         commit(&self.consumer, marks).map_err(|error| error.to_string())
     }
 
@@ -173,7 +173,7 @@ fn list_of(partitions: &[TopicPartition]) -> TopicPartitionList {
 
 pub(super) fn commit<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
-    marks: &HashMap<TopicPartition, GroupMark>,
+    marks: &HashMap<TopicPartition, GroupOffset>,
 ) -> KafkaResult<()> {
     let mut list = TopicPartitionList::with_capacity(marks.len());
     for (at, mark) in marks {

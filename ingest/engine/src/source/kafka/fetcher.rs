@@ -18,8 +18,8 @@ use snowsink_decode::{Headers, Record};
 use super::client::{KafkaSettings, Logs, create};
 use super::describe::text;
 use super::native::{Owned, slice_of};
-use crate::inbox::LaneId;
-use crate::source::{Feed, HeaderList, Item, TopicPartition};
+use crate::inbox::PartitionId;
+use crate::source::{HeaderList, Item, RecordSource, TopicPartition};
 
 const MESSAGES_PER_POLL: usize = 512;
 const HOUSEKEEPING: Duration = Duration::from_millis(400);
@@ -42,7 +42,7 @@ type Wake = Box<dyn Fn() + Send + Sync>;
 /// Fields drop in order, and the client must go last.
 pub struct Fetcher {
     /// By the address of the topic's handle, which each message carries.
-    lanes: HashMap<(usize, i32), LaneId>,
+    lanes: HashMap<(usize, i32), PartitionId>,
     topics: HashMap<Arc<str>, Owned<rd::rd_kafka_topic_t>>,
     queue: Owned<rd::rd_kafka_queue_t>,
     consumer: BaseConsumer<Logs>,
@@ -102,8 +102,8 @@ impl Fetcher {
     }
 }
 
-impl Feed for Fetcher {
-    fn start(&mut self, lane: LaneId, at: &TopicPartition, from: Option<i64>) -> Result<(), String> {
+impl RecordSource for Fetcher {
+    fn start(&mut self, lane: PartitionId, at: &TopicPartition, from: Option<i64>) -> Result<(), String> {
         self.stop(at);
         let topic = match self.topics.entry(at.topic.clone()) {
             Entry::Occupied(known) => known.into_mut(),
@@ -148,7 +148,7 @@ impl Feed for Fetcher {
         }
     }
 
-    fn poll(&mut self, deliver: &mut dyn FnMut(LaneId, Item<'_>)) -> Result<bool, String> {
+    fn poll(&mut self, deliver: &mut dyn FnMut(PartitionId, Item<'_>)) -> Result<bool, String> {
         self.keep_alive();
         let mut messages = [std::ptr::null_mut(); MESSAGES_PER_POLL];
         // SAFETY: the queue is live, and the array has the length given.

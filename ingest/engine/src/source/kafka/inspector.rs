@@ -8,15 +8,15 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::cluster::Cluster;
 use crate::backoff::Backoff;
-use crate::source::{Facts, Reply, TopicPartition};
-use crate::token::Identity;
+use crate::source::{Reply, SourceMetadata, TopicPartition};
+use crate::token::LogIdentity;
 
 /// Questions gather for at least this long after the last request.
 const SPACING: Duration = Duration::from_millis(20);
 
 pub enum Question {
-    Facts(TopicPartition, Reply<Result<Facts, String>>),
-    Identity(Arc<str>, Reply<Option<Identity>>),
+    SourceMetadata(TopicPartition, Reply<Result<SourceMetadata, String>>),
+    Identity(Arc<str>, Reply<Option<LogIdentity>>),
     Close,
 }
 
@@ -51,22 +51,27 @@ fn answer(cluster: &Cluster, open: &mut Vec<Question>) -> bool {
     let (mut topics, mut partitions) = (BTreeSet::new(), BTreeSet::new());
     for question in open.iter() {
         match question {
-            Question::Facts(at, _) => drop((topics.insert(&*at.topic), partitions.insert(at.clone()))),
+            Question::SourceMetadata(at, _) => {
+                drop((topics.insert(&*at.topic), partitions.insert(at.clone())))
+            }
             Question::Identity(topic, _) => drop(topics.insert(topic)),
             Question::Close => {}
         }
     }
     let described = cluster.describe(&Vec::from_iter(topics));
-    let marks =
-        if described.is_ok() { cluster.group_marks(&Vec::from_iter(partitions)) } else { Ok(HashMap::new()) };
+    let marks = if described.is_ok() {
+        cluster.group_offsets(&Vec::from_iter(partitions))
+    } else {
+        Ok(HashMap::new())
+    };
     let topic = |name: &str| described.as_ref().map_err(String::clone)?.get(name).cloned().transpose();
 
     for question in std::mem::take(open) {
         match question {
-            Question::Facts(at, reply) => reply(topic(&at.topic).and_then(|found| {
+            Question::SourceMetadata(at, reply) => reply(topic(&at.topic).and_then(|found| {
                 let (identity, partitions) = found.ok_or("the topic does not exist")?;
                 let group = marks.as_ref().map_err(String::clone)?.get(&at).cloned();
-                Ok(Facts { identity, partitions: (0..partitions as i32).collect(), group })
+                Ok(SourceMetadata { identity, partitions: (0..partitions as i32).collect(), group })
             })),
             Question::Identity(name, reply) => match topic(&name) {
                 Ok(found) => reply(found.map(|(identity, _)| identity)),

@@ -16,7 +16,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use super::client::{KafkaSettings, Logs, create};
 use super::cluster::commit;
 use crate::inbox::Inbox;
-use crate::lane::GroupMark;
+use crate::partition::GroupOffset;
 use crate::source::TopicPartition;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -26,13 +26,13 @@ const LAST_COMMIT_ATTEMPTS: usize = 20;
 
 #[derive(Default)]
 pub struct Shared {
-    marks: Mutex<HashMap<TopicPartition, GroupMark>>,
+    marks: Mutex<HashMap<TopicPartition, GroupOffset>>,
     pub closing: AtomicBool,
 }
 
 impl Shared {
     /// The positions that the group has not been told yet.
-    pub fn marks(&self) -> MutexGuard<'_, HashMap<TopicPartition, GroupMark>> {
+    pub fn marks(&self) -> MutexGuard<'_, HashMap<TopicPartition, GroupOffset>> {
         self.marks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -24,12 +24,12 @@ pub use oauth::{ClientCredentials, TokenSource, Tokens};
 use rdkafka::consumer::BaseConsumer;
 use watcher::Watcher;
 
-use super::{Catalog, Facts, Feed, Opened, Reply, TopicPartition};
+use super::{Opened, RecordSource, Reply, SourceAdmin, SourceMetadata, TopicPartition};
 use crate::channel_name::short_hash;
 use crate::inbox::{self, Inbox};
-use crate::lane::GroupMark;
+use crate::partition::GroupOffset;
 use crate::settings::Settings;
-use crate::token::Identity;
+use crate::token::LogIdentity;
 use crate::worker::Command;
 
 /// Leaving the group is a courtesy that must not hold up the exit when Kafka is away.
@@ -76,7 +76,7 @@ pub(crate) fn open(
 
     let fetcher = |worker: &Sender<Command>| {
         let worker = worker.clone();
-        Ok(Box::new(Fetcher::new(kafka, move || drop(worker.send(Command::Wake)))?) as Box<dyn Feed>)
+        Ok(Box::new(Fetcher::new(kafka, move || drop(worker.send(Command::Wake)))?) as Box<dyn RecordSource>)
     };
     let feeds = workers.iter().map(fetcher).collect::<Result<_, String>>()?;
 
@@ -108,16 +108,16 @@ struct KafkaCatalog {
     left: Receiver<()>,
 }
 
-impl Catalog for KafkaCatalog {
-    fn facts(&self, at: &TopicPartition, reply: Reply<Result<Facts, String>>) {
-        drop(self.ask.send(Question::Facts(at.clone(), reply)));
+impl SourceAdmin for KafkaCatalog {
+    fn facts(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, String>>) {
+        drop(self.ask.send(Question::SourceMetadata(at.clone(), reply)));
     }
 
-    fn identify(&self, topic: &Arc<str>, reply: Reply<Option<Identity>>) {
+    fn identify(&self, topic: &Arc<str>, reply: Reply<Option<LogIdentity>>) {
         drop(self.ask.send(Question::Identity(topic.clone(), reply)));
     }
 
-    fn commit(&self, at: &TopicPartition, mark: GroupMark) {
+    fn commit(&self, at: &TopicPartition, mark: GroupOffset) {
         self.shared.marks().insert(at.clone(), mark);
     }
 

@@ -10,7 +10,7 @@ use super::Cluster;
 use crate::inbox::Inbox;
 use crate::settings::Settings;
 use crate::source::TopicPartition;
-use crate::token::Identity;
+use crate::token::LogIdentity;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(10);
 const WATCH_TICK: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ impl Watcher {
     }
 
     /// A recreated topic that is as long as the old one sends the fetcher nothing that would tell.
-    fn identities(&self, topics: &BTreeSet<String>) -> HashMap<String, Identity> {
+    fn identities(&self, topics: &BTreeSet<String>) -> HashMap<String, LogIdentity> {
         let described = self.cluster.describe(&Vec::from_iter(topics.iter().map(String::as_str)));
         described.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?.0))).collect()
     }
@@ -75,7 +75,7 @@ impl Watcher {
             }
             self.cluster.keep_alive();
             if self.once
-                && let Ok(marks) = self.cluster.group_marks(&partitions)
+                && let Ok(marks) = self.cluster.group_offsets(&partitions)
             {
                 drop(inbox.send(Inbox::GroupOffsets(
                     marks.into_iter().map(|(at, mark)| (at, mark.next)).collect(),

@@ -9,10 +9,10 @@ use std::sync::{Arc, OnceLock};
 use snowsink_snowflake::Remedy;
 
 use super::Target;
-use crate::lane::{DeadLetter, Fault};
+use crate::partition::{DeadLetter, Fault};
 use crate::settings::{OnBadRecord, Route};
 use crate::source::TopicPartition;
-use crate::token::Identity;
+use crate::token::LogIdentity;
 
 /// The version of the table's columns and of the topic's headers.
 pub const FORMAT: u32 = 1;
@@ -20,10 +20,10 @@ pub const FORMAT: u32 = 1;
 pub const HEADER_PREFIX: &str = "__snowsink.";
 
 /// Dead letters of one partition, in offset order.
-pub struct Letters {
+pub struct DeadLetterBatch {
     pub at: TopicPartition,
     pub route: Arc<Route>,
-    pub identity: Identity,
+    pub identity: LogIdentity,
     pub epoch: u32,
     pub letters: Vec<DeadLetter>,
 }
@@ -37,7 +37,7 @@ pub struct Outlets {
 
 impl Target {
     /// Returns once they are safe.
-    pub async fn store_dead_letters(&self, letters: Letters) -> Result<(), Fault> {
+    pub async fn store_dead_letters(&self, letters: DeadLetterBatch) -> Result<(), Fault> {
         let topic = self.settings.dead_letter_topic.as_ref();
         let stored = match topic.filter(|_| letters.route.on_bad_record == OnBadRecord::Topic) {
             None => self.store_in_table(&letters).await,

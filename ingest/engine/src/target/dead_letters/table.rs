@@ -12,10 +12,10 @@ use snowsink_snowflake::ndjson::{Body, Encoder, MAX_BODY_BYTES};
 use snowsink_snowflake::quote::{identifier, literal};
 use snowsink_snowflake::{ObjectName, Remedy};
 
-use super::{FORMAT, Letters};
+use super::{DeadLetterBatch, FORMAT};
 use crate::channel_name::{ChannelRole, channel_name};
-use crate::lane::{DeadLetter, Fault, Payload};
 use crate::now_ms;
+use crate::partition::{DeadLetter, Fault, Payload};
 use crate::target::Target;
 use crate::token::Token;
 
@@ -59,14 +59,14 @@ pub fn create_statements(table: &ObjectName) -> [String; 2] {
 }
 
 impl Target {
-    pub(super) async fn store_in_table(&self, batch: &Letters) -> Result<(), Fault> {
+    pub(super) async fn store_in_table(&self, batch: &DeadLetterBatch) -> Result<(), Fault> {
         let stored = self.try_store_in_table(batch).await;
         // After any failure, the next attempt makes sure of the table again.
         self.dead_letters.table_exists.store(stored.is_ok(), Relaxed);
         stored
     }
 
-    async fn try_store_in_table(&self, batch: &Letters) -> Result<(), Fault> {
+    async fn try_store_in_table(&self, batch: &DeadLetterBatch) -> Result<(), Fault> {
         let table = &self.settings.dead_letter_table;
         if !self.dead_letters.table_exists.load(Relaxed) {
             self.create_dead_letter_table(table).await?;
@@ -104,7 +104,7 @@ impl Target {
 
     /// A token does not prove that a record below it was stored: other settings may have let it pass.
     /// So the table is asked, and if it cannot be, a second copy is better than none.
-    async fn stored_offsets(&self, batch: &Letters, highest: i64) -> HashSet<i64> {
+    async fn stored_offsets(&self, batch: &DeadLetterBatch, highest: i64) -> HashSet<i64> {
         let Some(lowest) =
             batch.letters.first().map(|letter| letter.offset).filter(|lowest| *lowest <= highest)
         else {
@@ -130,7 +130,7 @@ impl Target {
     }
 
     /// A letter that is too large for a request keeps only its position and reason.
-    fn bodies(&self, batch: &Letters, letters: &[&DeadLetter]) -> Result<Vec<Body>, Fault> {
+    fn bodies(&self, batch: &DeadLetterBatch, letters: &[&DeadLetter]) -> Result<Vec<Body>, Fault> {
         let mut encoder = Encoder::new(self.binary_format);
         let mut encode = |too_large: &[i64]| -> Result<Vec<Body>, Box<dyn std::error::Error>> {
             let rows = rows_of(&self.settings.name, batch, letters, too_large)?;
@@ -147,7 +147,7 @@ impl Target {
 
 fn rows_of(
     sink: &str,
-    batch: &Letters,
+    batch: &DeadLetterBatch,
     letters: &[&DeadLetter],
     too_large: &[i64],
 ) -> Result<RecordBatch, arrow_schema::ArrowError> {

@@ -9,8 +9,8 @@ use rdkafka::producer::{BaseRecord, ProducerContext, ThreadedProducer};
 use snowsink_snowflake::Remedy;
 use tokio::sync::oneshot;
 
-use super::{FORMAT, HEADER_PREFIX, Letters};
-use crate::lane::{DeadLetter, Fault, Payload};
+use super::{DeadLetterBatch, FORMAT, HEADER_PREFIX};
+use crate::partition::{DeadLetter, Fault, Payload};
 use crate::source::kafka::{KafkaSettings, Logs, create};
 
 type Receipt = oneshot::Sender<Result<(), KafkaError>>;
@@ -47,7 +47,7 @@ impl Producer {
         create(config.set("acks", "all"), Receipts(Logs::new(kafka))).map(Self)
     }
 
-    pub async fn send(&self, topic: &str, sink: &str, batch: &Letters) -> Result<(), Fault> {
+    pub async fn send(&self, topic: &str, sink: &str, batch: &DeadLetterBatch) -> Result<(), Fault> {
         let send = |letter, payload| self.send_one(topic, sink, batch, letter, payload);
         let sends = batch.letters.iter().map(|letter| async move {
             match send(letter, letter.payload.as_ref()).await {
@@ -77,7 +77,7 @@ impl Producer {
         &self,
         topic: &str,
         sink: &str,
-        batch: &Letters,
+        batch: &DeadLetterBatch,
         letter: &DeadLetter,
         payload: Option<&Payload>,
     ) -> Result<(), KafkaError> {

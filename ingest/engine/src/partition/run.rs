@@ -7,7 +7,7 @@ use std::time::Instant;
 use snowsink_decode::{Column, OrderState, Shape};
 
 use super::channel::{Channel, Queued};
-use super::protocol::{Action, Cut, DeadLetter, GroupMark};
+use super::protocol::{Action, DeadLetter, EncodedBatch, GroupOffset};
 use super::resume::{Basis, Start};
 use crate::token::Token;
 
@@ -48,11 +48,11 @@ pub struct Run {
     open_for_ensured: bool,
     /// An `Ensure` or a `Connect` is under way.
     pub preparing: bool,
-    /// A solo cut is out, and nothing else goes until it has committed.
-    pub solo: bool,
+    /// A barrier cut is out, and nothing else goes until it has committed.
+    pub barrier: bool,
     pub paused: bool,
     pub reading: bool,
-    cuts: VecDeque<(Cut, Instant)>,
+    cuts: VecDeque<(EncodedBatch, Instant)>,
     waiting_bytes: usize,
     dead_letters: VecDeque<DeadLetter>,
     /// How many of `dead_letters` are being stored.
@@ -60,7 +60,7 @@ pub struct Run {
     pub store_at: Option<Instant>,
     read_upto: Option<i64>,
     pub orders: Orders,
-    stripes: usize,
+    shards: usize,
 }
 
 impl Run {
@@ -68,7 +68,7 @@ impl Run {
         Self {
             // A position that rests on a record yet to be checked must not reach the group.
             read_upto: start.from.filter(|_| start.expect.is_none()),
-            stripes: start.committed.len(),
+            shards: start.committed.len(),
             orders: Orders([(i64::MIN, start.order)].into()),
             start,
             channels,
@@ -76,7 +76,7 @@ impl Run {
             ensured: None,
             open_for_ensured: false,
             preparing: false,
-            solo: false,
+            barrier: false,
             paused: false,
             reading: true,
             cuts: VecDeque::new(),
@@ -87,7 +87,7 @@ impl Run {
         }
     }
 
-    pub fn push(&mut self, mut cut: Cut, now: Instant) {
+    pub fn push(&mut self, mut cut: EncodedBatch, now: Instant) {
         self.orders.forget_below(self.durable().unwrap_or(i64::MIN));
         self.orders.0.extend(cut.orders.drain(..));
         self.read_upto = self.read_upto.max(Some(cut.next));
@@ -133,7 +133,7 @@ impl Run {
         Token::new(-1, self.start.identity.clone(), self.start.epoch)
     }
 
-    pub fn group_mark(&self) -> Option<GroupMark> {
+    pub fn group_offset(&self) -> Option<GroupOffset> {
         let (next, offset) = (self.durable()?, self.last_row());
         // Until the changelog is seen to be empty, the group must keep the evidence that it was not.
         if self.start.basis == Basis::Reload && next == 0 {
@@ -141,9 +141,9 @@ impl Run {
         }
         let chosen = self.start.basis == Basis::Chosen && offset == self.start.last_row();
         let order = Some(self.orders.before(next));
-        Some(GroupMark {
+        Some(GroupOffset {
             next,
-            token: Token { offset, stripes: self.stripes, chosen, order, ..self.base_token() },
+            token: Token { offset, shards: self.shards, chosen, order, ..self.base_token() },
         })
     }
 
@@ -151,27 +151,27 @@ impl Run {
     pub fn release(&mut self) -> Option<Need> {
         while let Some((cut, _)) = self.cuts.front() {
             let settled = self.channels_settled();
-            self.solo &= !settled;
+            self.barrier &= !settled;
             let behind_dead_letter = self.dead_letters.front().is_some_and(|dead| dead.offset < cut.next);
-            if self.preparing || self.solo || behind_dead_letter {
+            if self.preparing || self.barrier || behind_dead_letter {
                 return None;
             }
             let need = self.need_of(cut);
-            if need.is_some() || cut.solo && !settled {
+            if need.is_some() || cut.barrier && !settled {
                 self.preparing = settled;
                 return need.filter(|_| settled);
             }
             let (cut, since) = self.cuts.pop_front()?;
             self.waiting_bytes -= body_bytes(&cut);
-            (self.solo, self.stripes) = (cut.solo, cut.stripes);
-            for (stripe, body) in cut.bodies {
-                self.channels[stripe].push(Queued { body, stripes: cut.stripes, solo: cut.solo, since });
+            (self.barrier, self.shards) = (cut.barrier, cut.shards);
+            for (shard, body) in cut.bodies {
+                self.channels[shard].push(Queued { body, shards: cut.shards, barrier: cut.barrier, since });
             }
         }
         None
     }
 
-    fn need_of(&self, cut: &Cut) -> Option<Need> {
+    fn need_of(&self, cut: &EncodedBatch) -> Option<Need> {
         let shape = cut.shape.as_ref()?;
         if self.ensured.as_ref() != Some(shape) {
             return Some(Need::Ensure { shape: shape.clone(), as_of_ms: cut.as_of_ms });
@@ -181,7 +181,7 @@ impl Run {
 
     /// Whether the channels are unfit for rows of the shape last ensured.
     pub fn cannot_send(&self) -> bool {
-        self.channels.is_empty() || self.start.basis == Basis::Unwitnessed || !self.open_for_ensured
+        self.channels.is_empty() || self.start.basis == Basis::Unchecked || !self.open_for_ensured
     }
 
     /// Takes the answer to `Need::Ensure`. False if the table cannot hold the rows as they were made.
@@ -233,7 +233,7 @@ impl Run {
     }
 }
 
-fn body_bytes(cut: &Cut) -> usize {
+fn body_bytes(cut: &EncodedBatch) -> usize {
     cut.bodies.iter().map(|(_, body)| body.bytes.len()).sum()
 }
 

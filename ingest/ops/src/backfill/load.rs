@@ -13,14 +13,14 @@ use snowsink_snowflake::{ChannelStatus, ObjectName, Remedy};
 
 use super::stages::{Encoded, Tally, decode, encode};
 use super::{FileReport, Shared, witness};
-use crate::backoff::Backoff;
-use crate::channel_name::{ChannelRole, channel_name};
 use crate::export::Export;
-use crate::lane::{Fault, Request};
-use crate::settings::OnRejectedRow;
-use crate::source::TopicPartition;
-use crate::target::Target;
-use crate::token::{Identity, Token};
+use snowsink_engine::backoff::Backoff;
+use snowsink_engine::channel_name::{ChannelRole, channel_name};
+use snowsink_engine::partition::{Fault, Request};
+use snowsink_engine::settings::OnRejectedRow;
+use snowsink_engine::source::TopicPartition;
+use snowsink_engine::target::Target;
+use snowsink_engine::token::{LogIdentity, Token};
 
 /// A stored format: a token's `topic` is this, and then the rows' `__POPSINK_TS_MS`.
 const LOAD_PREFIX: &str = "backfill-";
@@ -188,7 +188,8 @@ impl<'a> Load<'a> {
     }
 
     fn token(&self, offset: i64) -> Token {
-        let identity = Identity { cluster: String::new(), topic: format!("{LOAD_PREFIX}{}", self.began_ms) };
+        let identity =
+            LogIdentity { cluster: String::new(), topic: format!("{LOAD_PREFIX}{}", self.began_ms) };
         Token { rejected: self.rejected_before, ..Token::new(offset, identity, 0) }
     }
 
@@ -249,7 +250,7 @@ impl<'a> Load<'a> {
             channel.moved_at = Instant::now();
         }
         let request = Request {
-            stripe: 0,
+            shard: 0,
             start_token,
             end_token,
             body: body.bytes,

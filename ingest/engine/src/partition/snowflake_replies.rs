@@ -6,10 +6,10 @@ use snowsink_decode::Column;
 use snowsink_snowflake::{ChannelStatus, Remedy};
 
 use super::channel::Channel;
-use super::protocol::{Action, Fault, Found, Notice, ReadPlan};
+use super::protocol::{Action, Fault, Notice, ReadPlan, ResumeEvidence};
 use super::resume::{self, Refusal, SET_OFFSETS, Start};
 use super::run::Run;
-use super::{Ending, Lane, Phase, REFUSAL_REST};
+use super::{Ending, PartitionWriter, Phase, REFUSAL_REST};
 use crate::token::{Token, TokenError};
 
 /// A paused process that wakes up may overtake the owner once or twice. More is a second deployment.
@@ -19,14 +19,14 @@ fn token_of(status: &ChannelStatus) -> Result<Option<Token>, TokenError> {
     status.committed_token.as_deref().map(str::parse).transpose()
 }
 
-impl Lane {
-    pub(super) fn connected(&mut self, found: Found, now: Instant) {
+impl PartitionWriter {
+    pub(super) fn connected(&mut self, found: ResumeEvidence, now: Instant) {
         let tokens = found.channels.iter().map(|opened| token_of(&opened.status));
         let tokens = match tokens.collect::<Result<Vec<_>, _>>() {
             Ok(tokens) => tokens,
             Err(error) => return self.fail(format!("{error}; {SET_OFFSETS}"), None),
         };
-        let mut start = match resume::decide(&found, &tokens, self.config.stripes) {
+        let mut start = match resume::decide(&found, &tokens, self.config.shards) {
             Ok(start) => start,
             Err(Refusal::ForNow(reason)) => return self.fail(reason, Some(now + REFUSAL_REST)),
             Err(Refusal::UntilTheUserActs(reason)) => return self.fail(reason, None),
@@ -39,9 +39,9 @@ impl Lane {
 
         let mut channels = Vec::new();
         let mut rejections = Vec::new();
-        for (stripe, (opened, token)) in found.channels.into_iter().zip(tokens).enumerate() {
+        for (shard, (opened, token)) in found.channels.into_iter().zip(tokens).enumerate() {
             let known = token.as_ref().map_or(0, |token| token.rejected);
-            let known = known.max(self.reported_rejected.get(stripe).copied().unwrap_or(0));
+            let known = known.max(self.reported_rejected.get(shard).copied().unwrap_or(0));
             let current = token.filter(|token| token.epoch == start.epoch);
             let committed = current.map_or(-1, |token| token.offset);
             let count = opened.status.rows_error_count;
@@ -54,7 +54,7 @@ impl Lane {
                     message,
                 });
             }
-            channels.push(Channel::new(stripe, opened.continuation, committed, count, now));
+            channels.push(Channel::new(shard, opened.continuation, committed, count, now));
         }
         self.reported_rejected = channels.iter().map(|channel| channel.rejected).collect();
 
@@ -91,7 +91,7 @@ impl Lane {
             order: start.order,
             columns: columns.clone(),
             committed: start.committed.clone(),
-            stripes: self.config.stripes,
+            shards: self.config.shards,
             expect: start.expect.clone(),
         })));
         self.phase = Phase::Running(Box::new(Run::new(start, channels, columns)));
@@ -113,14 +113,14 @@ impl Lane {
         }
     }
 
-    pub(super) fn appended(&mut self, stripe: usize, result: Result<String, Fault>, now: Instant) {
+    pub(super) fn appended(&mut self, shard: usize, result: Result<String, Fault>, now: Instant) {
         let outcome = match result {
             Ok(continuation) => Ok(continuation),
             Err(fault) if fault.remedy == Remedy::Retry => Err(now + self.note_retry(fault.message)),
             Err(fault) => return self.recover(fault, now),
         };
         let Phase::Running(run) = &mut self.phase else { return };
-        let Some(channel) = run.channels.get_mut(stripe) else { return };
+        let Some(channel) = run.channels.get_mut(shard) else { return };
         match outcome {
             Ok(continuation) => channel.accepted(continuation, now),
             Err(again) => channel.retry_at(again),
@@ -142,8 +142,8 @@ impl Lane {
         };
         let mut rejections = Vec::new();
         let mut fault = None;
-        for (stripe, status) in statuses.into_iter().enumerate() {
-            fault = fault.or(self.channel_status(stripe, status, &mut rejections, now).err());
+        for (shard, status) in statuses.into_iter().enumerate() {
+            fault = fault.or(self.channel_status(shard, status, &mut rejections, now).err());
         }
         self.report_rejections(rejections, now);
         if let Some(fault) = fault.filter(|_| !self.is_over()) {
@@ -153,14 +153,14 @@ impl Lane {
 
     fn channel_status(
         &mut self,
-        stripe: usize,
+        shard: usize,
         status: Option<ChannelStatus>,
         rejections: &mut Vec<Notice>,
         now: Instant,
     ) -> Result<(), Fault> {
         let reopen = |cause: &str| Fault::new(Remedy::Reopen, cause);
         let Phase::Running(run) = &mut self.phase else { return Ok(()) };
-        let Some(channel) = run.channels.get_mut(stripe) else { return Ok(()) };
+        let Some(channel) = run.channels.get_mut(shard) else { return Ok(()) };
         let status = status.ok_or_else(|| reopen("Snowflake no longer knows the channel"))?;
         let token = token_of(&status).map_err(|error| reopen(&error.to_string()))?;
         let ours =
@@ -172,14 +172,14 @@ impl Lane {
             if channel.is_foreign(&token) {
                 return Err(Fault::new(Remedy::Fenced, "another writer has used the channel"));
             }
-            landed = channel.confirm(&token, run.solo, now);
+            landed = channel.confirm(&token, run.barrier, now);
         }
         if status.rows_error_count > channel.rejected {
             let rows =
                 status.rows_error_count - std::mem::replace(&mut channel.rejected, status.rows_error_count);
             let message = status.last_error_message.clone();
             rejections.push(Notice::Rejected { rows, after: before, upto: channel.highest_sent, message });
-            self.reported_rejected[stripe] = status.rows_error_count;
+            self.reported_rejected[shard] = status.rows_error_count;
         }
         let stalled = channel.waiting_since().is_some_and(|since| now >= since + self.commit_timeout);
         if !landed.is_empty() {
@@ -220,7 +220,7 @@ impl Lane {
 
 /// Whether the cuts that wait are still what comes next after the channels were reopened.
 ///
-/// Stripes always read again, since their first request after an open must be a solo cut.
+/// Shards always read again, since their first request after an open must be a barrier cut.
 fn continues(run: &Run, start: &Start, channels: &[Channel]) -> bool {
     channels.len() == 1
         && start.committed == [run.last_row()]

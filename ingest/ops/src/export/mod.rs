@@ -14,8 +14,8 @@ use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
 use self::parquet::Parquet;
-use crate::file::{copy_if_piped, text};
-use crate::settings::Route;
+use snowsink_engine::file::{copy_if_piped, text};
+use snowsink_engine::settings::Route;
 
 pub struct Export {
     pub name: PathBuf,

@@ -2,7 +2,7 @@
 //!
 //! Nearly every fault has one cure: forget all that is not committed, reopen the channels, and
 //! read again from the token that Snowflake gives. Answers to actions of an earlier
-//! [`Lane::generation`] must not be handed in.
+//! [`PartitionWriter::generation`] must not be handed in.
 
 mod channel;
 mod protocol;
@@ -20,14 +20,14 @@ use run::{Need, Run};
 use snowsink_snowflake::Remedy;
 
 use crate::backoff::Backoff;
-use crate::token::Identity;
+use crate::token::LogIdentity;
 
 /// How long a lane rests after a refusal that someone may mend in Snowflake, such as a missing grant.
 const REFUSAL_REST: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
-pub struct LaneConfig {
-    pub stripes: usize,
+pub struct PartitionConfig {
+    pub shards: usize,
     pub channel_bytes_per_second: u64,
     pub commit_timeout: Duration,
     /// The partition pauses when this much waits to be sent.
@@ -53,8 +53,8 @@ enum Ending {
 }
 
 #[derive(Debug)]
-pub struct Lane {
-    config: LaneConfig,
+pub struct PartitionWriter {
+    config: PartitionConfig,
     generation: u32,
     phase: Phase,
     ending: Option<Ending>,
@@ -70,13 +70,13 @@ pub struct Lane {
     highest_sent: Option<(u32, i64)>,
     overtaken: u32,
     reported_rejected: Vec<u64>,
-    mark: Option<GroupMark>,
+    mark: Option<GroupOffset>,
     memory_is_tight: bool,
     actions: VecDeque<(u32, Action)>,
 }
 
-impl Lane {
-    pub fn new(config: LaneConfig, seed: u64, now: Instant) -> Self {
+impl PartitionWriter {
+    pub fn new(config: PartitionConfig, seed: u64, now: Instant) -> Self {
         Self {
             generation: 0,
             phase: Phase::Resting { until: now },
@@ -113,7 +113,7 @@ impl Lane {
             Event::Ensured(Ok(columns)) => self.ensured(&columns, now),
             Event::Connected(Err(fault)) | Event::Ensured(Err(fault)) => self.recover(fault, now),
             Event::Read { report, identity } => self.read(report, identity, now),
-            Event::Appended { stripe, result } => self.appended(stripe, result, now),
+            Event::Appended { shard, result } => self.appended(shard, result, now),
             Event::Status(result) => self.status(result, now),
             Event::DeadLettersStored(result) => self.dead_letters_stored(result, now),
             Event::Recreated => self.end(Ending::Restart, Action::StopReading, now),
@@ -162,7 +162,7 @@ impl Lane {
         matches!(self.phase, Phase::Finished | Phase::Failed { .. })
     }
 
-    pub fn reads_other_than(&self, identity: &Identity) -> bool {
+    pub fn reads_other_than(&self, identity: &LogIdentity) -> bool {
         self.run().is_some_and(|run| run.reading && !run.start.identity.is_same_log(identity))
     }
 
@@ -172,7 +172,7 @@ impl Lane {
 
     /// Paused although nothing is wrong: the channels take rows more slowly than they come.
     pub fn is_held_back(&self) -> bool {
-        self.trouble.is_none() && self.run().is_some_and(|run| run.paused && !run.preparing && !run.solo)
+        self.trouble.is_none() && self.run().is_some_and(|run| run.paused && !run.preparing && !run.barrier)
     }
 
     pub fn trouble(&self) -> Option<&str> {
@@ -180,7 +180,7 @@ impl Lane {
     }
 
     /// The last position that was known to be safe.
-    pub fn mark(&self) -> Option<&GroupMark> {
+    pub fn mark(&self) -> Option<&GroupOffset> {
         self.mark.as_ref()
     }
 
@@ -196,7 +196,7 @@ impl Lane {
         self.actions.push_back((self.generation, action));
     }
 
-    fn read(&mut self, report: Report, identity: Option<Identity>, now: Instant) {
+    fn read(&mut self, report: Report, identity: Option<LogIdentity>, now: Instant) {
         let Phase::Running(run) = &mut self.phase else { return };
         if !run.reading {
             return;
@@ -214,7 +214,7 @@ impl Lane {
             )
         };
         let ending = match (report, &run.start.expect) {
-            (Report::Cut(cut), _) => {
+            (Report::Batch(cut), _) => {
                 run.start.expect = None;
                 return run.push(cut, now);
             }
@@ -312,7 +312,7 @@ impl Lane {
 
     fn connect(&mut self, has_rows: bool) {
         let after_fault = self.trouble.is_some() && !has_rows;
-        self.act(Action::Connect { stripes: self.config.stripes, has_rows, after_fault });
+        self.act(Action::Connect { shards: self.config.shards, has_rows, after_fault });
     }
 
     fn advance(&mut self, now: Instant) {
@@ -351,7 +351,7 @@ impl Lane {
         if run.reading && paused != std::mem::replace(&mut run.paused, paused) {
             actions.push(if paused { Action::Pause } else { Action::Resume });
         }
-        if let Some(mark) = run.group_mark().filter(|mark| self.mark.as_ref() != Some(mark)) {
+        if let Some(mark) = run.group_offset().filter(|mark| self.mark.as_ref() != Some(mark)) {
             self.mark = Some(mark.clone());
             actions.push(Action::Commit(Box::new(mark)));
         }

@@ -9,7 +9,7 @@ use snowsink_snowflake::ndjson::{Body, Encoder, MAX_BODY_BYTES};
 
 use super::Shared;
 use crate::export::Export;
-use crate::now_ms;
+use snowsink_engine::now_ms;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {

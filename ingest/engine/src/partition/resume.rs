@@ -2,18 +2,18 @@
 
 use snowsink_decode::OrderState;
 
-use super::protocol::{Found, GroupMark, LastRow, Witness};
-use crate::token::{Identity, Token};
+use super::protocol::{GroupOffset, LastRow, LastRowLookup, ResumeEvidence};
+use crate::token::{LogIdentity, Token};
 
 pub const SET_OFFSETS: &str = "choose where to go on with `snowsink offsets set`";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Start {
-    pub identity: Identity,
+    pub identity: LogIdentity,
     pub epoch: u32,
     /// `None` is the earliest record there is.
     pub from: Option<i64>,
-    /// For each stripe of the stored layout, the offset up to which it has its rows.
+    /// For each shard of the stored layout, the offset up to which it has its rows.
     pub committed: Vec<i64>,
     pub expect: Option<LastRow>,
     /// The decoder's state before `from`.
@@ -29,7 +29,7 @@ pub enum Basis {
     /// The user set the position, and no row has been committed since.
     Chosen,
     /// No token. The changelog must be asked before the first row is sent.
-    Unwitnessed,
+    Unchecked,
     /// The changelog has lost the rows that the group says were sent.
     Reload,
 }
@@ -47,7 +47,7 @@ impl Start {
         self.committed.iter().copied().max().unwrap_or(-1)
     }
 
-    fn without_rows(identity: &Identity, epoch: u32, from: Option<i64>, basis: Basis) -> Self {
+    fn without_rows(identity: &LogIdentity, epoch: u32, from: Option<i64>, basis: Basis) -> Self {
         let identity = identity.clone();
         Self {
             identity,
@@ -62,13 +62,13 @@ impl Start {
     }
 }
 
-/// The token that states the current layout: layouts change only after all stripes have drained.
+/// The token that states the current layout: layouts change only after all shards have drained.
 pub fn newest<'a>(tokens: impl IntoIterator<Item = &'a Token>) -> Option<&'a Token> {
     tokens.into_iter().max_by_key(|token| (token.epoch, token.offset))
 }
 
 /// Refuses offsets that count in another cluster's log, or in a dump's.
-pub fn check_source(stored: &Token, identity: &Identity) -> Result<(), String> {
+pub fn check_source(stored: &Token, identity: &LogIdentity) -> Result<(), String> {
     if stored.identity.is_same_source(identity) {
         return Ok(());
     }
@@ -79,14 +79,14 @@ pub fn check_source(stored: &Token, identity: &Identity) -> Result<(), String> {
     ))
 }
 
-/// `tokens` has an entry for each open channel. `stripes` is the configured layout.
-pub fn decide(found: &Found, tokens: &[Option<Token>], stripes: usize) -> Result<Start, Refusal> {
-    let start = position(found, tokens, stripes)?;
+/// `tokens` has an entry for each open channel. `shards` is the configured layout.
+pub fn decide(found: &ResumeEvidence, tokens: &[Option<Token>], shards: usize) -> Result<Start, Refusal> {
+    let start = position(found, tokens, shards)?;
     Ok(Start { order: order_before(&start, found, tokens), ..start })
 }
 
 /// The decoder's state at the place where reading goes on.
-fn order_before(start: &Start, found: &Found, tokens: &[Option<Token>]) -> OrderState {
+fn order_before(start: &Start, found: &ResumeEvidence, tokens: &[Option<Token>]) -> OrderState {
     let is_current =
         |token: &&Token| token.epoch == start.epoch && token.identity.is_same_log(&start.identity);
     let group = found
@@ -104,11 +104,11 @@ fn order_before(start: &Start, found: &Found, tokens: &[Option<Token>]) -> Order
     exact.or(found.stored_order).or(nearest).unwrap_or_default()
 }
 
-fn position(found: &Found, tokens: &[Option<Token>], stripes: usize) -> Result<Start, Refusal> {
+fn position(found: &ResumeEvidence, tokens: &[Option<Token>], shards: usize) -> Result<Start, Refusal> {
     let identity = &found.identity;
     let group = found.group.as_ref().filter(|mark| mark.token.identity.is_same_log(identity));
     let Some(stored) = newest(tokens.iter().flatten()) else {
-        return without_token(found, group, stripes);
+        return without_token(found, group, shards);
     };
     check_source(stored, identity).map_err(Refusal::UntilTheUserActs)?;
     if !stored.identity.is_same_log(identity) {
@@ -125,8 +125,8 @@ fn position(found: &Found, tokens: &[Option<Token>], stripes: usize) -> Result<S
     let offset_of = |token: &Token| if token.epoch == stored.epoch { token.offset } else { -1 };
     let floors = tokens.iter().flatten().filter(|token| token.epoch == stored.epoch);
     let floor = floors.filter_map(|token| token.floor).max().unwrap_or(-1);
-    let committed: Vec<i64> = (0..stored.stripes)
-        .map(|stripe| tokens.get(stripe).and_then(Option::as_ref).map_or(-1, offset_of).max(floor))
+    let committed: Vec<i64> = (0..stored.shards)
+        .map(|shard| tokens.get(shard).and_then(Option::as_ref).map_or(-1, offset_of).max(floor))
         .collect();
     let after_rows = committed.iter().copied().min().unwrap_or(-1) + 1;
     // The group runs ahead only over records that made no row, and only from this very token.
@@ -137,29 +137,33 @@ fn position(found: &Found, tokens: &[Option<Token>], stripes: usize) -> Result<S
 }
 
 /// Whether the group's offset was committed after `stored`, and so may run ahead of it.
-pub fn follows(mark: &GroupMark, stored: &Token) -> bool {
+pub fn follows(mark: &GroupOffset, stored: &Token) -> bool {
     mark.token.identity.is_same_log(&stored.identity)
         && (mark.token.epoch, mark.token.offset) == (stored.epoch, stored.offset)
 }
 
 /// Stands in for a group offset that is lost. Only a dead letter that the lane has passed is replayed, and
 /// one beyond the lane's last row would make its row again if it were read again.
-pub fn replayed(stored: &Token, replay: &Token, group: Option<&GroupMark>) -> Option<GroupMark> {
+pub fn replayed(stored: &Token, replay: &Token, group: Option<&GroupOffset>) -> Option<GroupOffset> {
     let beyond = replay.identity.is_same_log(&stored.identity)
         && replay.epoch == stored.epoch
         && replay.offset > stored.offset;
     let needed = beyond && !group.is_some_and(|mark| follows(mark, stored));
-    needed.then(|| GroupMark { next: replay.offset + 1, token: stored.clone() })
+    needed.then(|| GroupOffset { next: replay.offset + 1, token: stored.clone() })
 }
 
 /// All partitions of one topic agree on its epoch, whichever of them had rows before.
-fn topic_epoch<'a>(identity: &Identity, tokens: impl Iterator<Item = &'a Token> + Clone) -> u32 {
+fn topic_epoch<'a>(identity: &LogIdentity, tokens: impl Iterator<Item = &'a Token> + Clone) -> u32 {
     let same = tokens.clone().filter(|token| token.identity.is_same_log(identity));
     let same = same.map(|token| token.epoch).max();
     same.or_else(|| tokens.map(|token| token.epoch + 1).max()).unwrap_or(0)
 }
 
-fn without_token(found: &Found, group: Option<&GroupMark>, stripes: usize) -> Result<Start, Refusal> {
+fn without_token(
+    found: &ResumeEvidence,
+    group: Option<&GroupOffset>,
+    shards: usize,
+) -> Result<Start, Refusal> {
     let identity = &found.identity;
     if let Some(mark) = group.filter(|mark| mark.token.chosen) {
         return Ok(Start::without_rows(identity, mark.token.epoch, Some(mark.next), Basis::Chosen));
@@ -171,15 +175,15 @@ fn without_token(found: &Found, group: Option<&GroupMark>, stripes: usize) -> Re
     let fresh = |basis| Start::without_rows(identity, epoch, group.map(|mark| mark.next), basis);
     let sent = group.filter(|mark| mark.token.offset >= 0);
     let last_row = match &found.witness {
-        Witness::NotAsked => return Ok(fresh(Basis::Unwitnessed)),
-        Witness::Unavailable(cause) if sent.is_some() => {
+        LastRowLookup::NotAsked => return Ok(fresh(Basis::Unchecked)),
+        LastRowLookup::Unavailable(cause) if sent.is_some() => {
             return Err(Refusal::ForNow(format!(
                 "the channel has lost its offset token, and the changelog cannot be read to find the \
                  position ({cause}). Give the role a warehouse, or {SET_OFFSETS}"
             )));
         }
-        Witness::Unavailable(_) | Witness::NoRows => None,
-        Witness::LastRow(row) => Some(row).filter(|row| row.epoch >= epoch),
+        LastRowLookup::Unavailable(_) | LastRowLookup::NoRows => None,
+        LastRowLookup::LastRow(row) => Some(row).filter(|row| row.epoch >= epoch),
     };
     let Some(row) = last_row else {
         let Some(mark) = sent else { return Ok(fresh(Basis::Proven)) };
@@ -194,12 +198,12 @@ fn without_token(found: &Found, group: Option<&GroupMark>, stripes: usize) -> Re
     // A lane commits to the group before it asks the changelog, so a mark without rows proves nothing.
     let vouched = sent.filter(|mark| mark.token.epoch == row.epoch);
     let agreed = vouched.filter(|mark| mark.token.offset == row.offset && mark.next > row.offset);
-    // With stripes the highest offset in the changelog says nothing about those below it.
-    let striped = stripes > 1 || vouched.is_some_and(|mark| mark.token.stripes > 1);
+    // With shards the highest offset in the changelog says nothing about those below it.
+    let sharded = shards > 1 || vouched.is_some_and(|mark| mark.token.shards > 1);
     let (from, expect) = match (agreed, vouched) {
         (Some(mark), _) => (mark.next, None),
         // It passes if a former owner wrote these rows, and their token, after the channels were opened.
-        _ if striped => {
+        _ if sharded => {
             return Err(Refusal::ForNow(format!(
                 "the channels have lost their offset tokens, and with several channels for a partition the \
                  changelog's last offset ({}) does not prove the earlier ones; {SET_OFFSETS}",

@@ -17,8 +17,8 @@ const PACE_MARGIN: f64 = 0.98;
 #[derive(Debug)]
 pub struct Queued {
     pub body: Body,
-    pub stripes: usize,
-    pub solo: bool,
+    pub shards: usize,
+    pub barrier: bool,
     /// When the lane got it.
     pub since: Instant,
 }
@@ -28,7 +28,7 @@ pub struct Queued {
 struct Sent {
     first_offset: i64,
     token_offset: i64,
-    stripes: usize,
+    shards: usize,
     rows: usize,
     value_bytes: usize,
     since: Instant,
@@ -44,7 +44,7 @@ enum Attempt {
 
 #[derive(Debug)]
 pub struct Channel {
-    stripe: usize,
+    shard: usize,
     continuation: String,
     /// The offset in the last token that Snowflake committed.
     pub committed: i64,
@@ -62,9 +62,9 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(stripe: usize, continuation: String, committed: i64, rejected: u64, now: Instant) -> Self {
+    pub fn new(shard: usize, continuation: String, committed: i64, rejected: u64, now: Instant) -> Self {
         Self {
-            stripe,
+            shard,
             continuation,
             committed,
             highest_sent: committed,
@@ -112,7 +112,7 @@ impl Channel {
         (free && !self.queue.is_empty()).then_some(self.not_before)
     }
 
-    /// The request to send now. `floor` is the offset up to which all stripes have committed.
+    /// The request to send now. `floor` is the offset up to which all shards have committed.
     pub fn next_request(
         &mut self,
         base: &Token,
@@ -122,23 +122,23 @@ impl Channel {
         now: Instant,
     ) -> Option<Request> {
         self.ready_at().filter(|at| *at <= now)?;
-        let Queued { body, stripes, solo, .. } = self.queue.front()?;
+        let Queued { body, shards, barrier, .. } = self.queue.front()?;
         let request = match std::mem::replace(&mut self.attempt, Attempt::None) {
             Attempt::Again(request) => request,
             _ => {
                 let token = |offset: i64| Token {
-                    // A solo cut during a replay can lie below this channel's own token.
+                    // A barrier cut during a replay can lie below this channel's own token.
                     offset: offset.max(self.highest_sent),
                     rejected: self.rejected,
-                    stripes: *stripes,
-                    floor: (*stripes > 1).then_some(if *solo { offset } else { floor }),
+                    shards: *shards,
+                    floor: (*shards > 1).then_some(if *barrier { offset } else { floor }),
                     ..base.clone()
                 };
                 let end_token = token(body.last_offset);
                 let order = Some(orders.before(end_token.offset + 1));
                 let floor_order = end_token.floor.map(|floor| orders.before(floor + 1));
                 Request {
-                    stripe: self.stripe,
+                    shard: self.shard,
                     body: body.bytes.clone(),
                     rows: body.rows,
                     uncompressed_len: body.uncompressed_len,
@@ -161,12 +161,12 @@ impl Channel {
 
     pub fn accepted(&mut self, continuation: String, now: Instant) {
         let Attempt::InFlight(request) = std::mem::replace(&mut self.attempt, Attempt::None) else { return };
-        let Some(Queued { body, since, solo, stripes }) = self.queue.pop_front() else { return };
+        let Some(Queued { body, since, barrier, shards }) = self.queue.pop_front() else { return };
         self.continuation = continuation;
         self.queued_bytes -= body.bytes.len();
-        let token_offset = if solo { body.last_offset } else { request.end_token.offset };
+        let token_offset = if barrier { body.last_offset } else { request.end_token.offset };
         let Body { first_offset, rows, value_bytes, .. } = body;
-        self.sent.push_back(Sent { first_offset, token_offset, stripes, rows, value_bytes, since, at: now });
+        self.sent.push_back(Sent { first_offset, token_offset, shards, rows, value_bytes, since, at: now });
     }
 
     pub fn retry_at(&mut self, when: Instant) {
@@ -177,18 +177,18 @@ impl Channel {
     }
 
     /// Whether someone else wrote this token. One that reaches our rows under another layout must not pass
-    /// for ours: its writer discarded our change of layout, and has not fenced the stripes that we would use.
+    /// for ours: its writer discarded our change of layout, and has not fenced the shards that we would use.
     pub fn is_foreign(&self, token: &Token) -> bool {
-        let other_layout = |sent: &Sent| token.stripes != sent.stripes && token.offset >= sent.first_offset;
+        let other_layout = |sent: &Sent| token.shards != sent.shards && token.offset >= sent.first_offset;
         token.offset > self.highest_sent || self.sent.front().is_some_and(other_layout)
     }
 
     /// Takes Snowflake's word for what is committed. Only this makes a row safe.
     ///
-    /// A solo body has landed once the floor has passed it, as its token's offset may not move.
-    pub fn confirm(&mut self, token: &Token, solo: bool, now: Instant) -> Vec<Notice> {
+    /// A barrier body has landed once the floor has passed it, as its token's offset may not move.
+    pub fn confirm(&mut self, token: &Token, barrier: bool, now: Instant) -> Vec<Notice> {
         self.committed = self.committed.max(token.offset);
-        let upto = if solo { token.floor.unwrap_or(token.offset) } else { token.offset };
+        let upto = if barrier { token.floor.unwrap_or(token.offset) } else { token.offset };
         let mut landed = Vec::new();
         while let Some(sent) = self.sent.pop_front_if(|sent| sent.token_offset <= upto) {
             let latency = now.saturating_duration_since(sent.at);

@@ -8,49 +8,49 @@ use xxhash_rust::xxh3::xxh3_64;
 const COMMITTED: u8 = u8::MAX;
 
 /// A stored format: after a restart each record must find the channel that it had before.
-pub fn stripe_of(key: Option<&[u8]>, stripes: usize) -> usize {
-    key.map_or(0, |key| (xxh3_64(key) % stripes as u64) as usize)
+pub fn shard_of(key: Option<&[u8]>, shards: usize) -> usize {
+    key.map_or(0, |key| (xxh3_64(key) % shards as u64) as usize)
 }
 
 #[derive(Debug)]
-pub struct Striper {
-    /// One entry for each stripe of the layout in use: the offset up to which it has its rows.
+pub struct Sharder {
+    /// One entry for each shard of the layout in use: the offset up to which it has its rows.
     committed: Vec<i64>,
     wanted: usize,
-    /// The stripe of each row of the open batch.
+    /// The shard of each row of the open batch.
     rows: Vec<u8>,
     first_offset: i64,
     keyed: Option<bool>,
-    /// The first cut after an open is solo. Its acceptance on stripe 0 shows that no later owner
+    /// The first cut after an open is barrier. Its acceptance on shard 0 shows that no later owner
     /// has opened the channels, and so that none has changed the layout.
-    next_is_solo: bool,
+    next_is_barrier: bool,
 }
 
 pub struct Split {
     pub parts: Vec<(usize, RecordBatch)>,
-    pub stripes: usize,
-    pub solo: bool,
+    pub shards: usize,
+    pub barrier: bool,
 }
 
-impl Striper {
+impl Sharder {
     /// `None` when the partition has one channel and keeps it.
     pub fn new(committed: Vec<i64>, wanted: usize) -> Option<Self> {
-        let striped = committed.len() > 1 || wanted > 1;
-        striped.then_some(Self {
+        let sharded = committed.len() > 1 || wanted > 1;
+        sharded.then_some(Self {
             committed,
             wanted,
             rows: Vec::new(),
             first_offset: 0,
             keyed: None,
-            next_is_solo: true,
+            next_is_barrier: true,
         })
     }
 
-    pub fn stripes(&self) -> usize {
+    pub fn shards(&self) -> usize {
         self.committed.len()
     }
 
-    /// A record without a key, such as a truncate, concerns all stripes, so it gets a cut of its own.
+    /// A record without a key, such as a truncate, concerns all shards, so it gets a cut of its own.
     pub fn needs_cut_before(&self, key: Option<&[u8]>) -> bool {
         !self.rows.is_empty() && self.keyed != Some(key.is_some())
     }
@@ -61,39 +61,39 @@ impl Striper {
         }
         if self.rows.is_empty() {
             self.first_offset = offset;
-            self.next_is_solo |= self.keyed.is_some_and(|keyed| keyed != key.is_some());
+            self.next_is_barrier |= self.keyed.is_some_and(|keyed| keyed != key.is_some());
         }
         self.keyed = Some(key.is_some());
-        let stripe = stripe_of(key, self.committed.len());
-        let mark = if offset <= self.committed[stripe] { COMMITTED } else { stripe as u8 };
+        let shard = shard_of(key, self.committed.len());
+        let mark = if offset <= self.committed[shard] { COMMITTED } else { shard as u8 };
         self.rows.extend(std::iter::repeat_n(mark, rows));
     }
 
     pub fn split(&mut self, batch: &RecordBatch) -> Result<Split, ArrowError> {
         let select = |keep: &dyn Fn(u8) -> bool| {
-            let mask: BooleanArray = self.rows.iter().map(|stripe| keep(*stripe)).collect::<Vec<_>>().into();
+            let mask: BooleanArray = self.rows.iter().map(|shard| keep(*shard)).collect::<Vec<_>>().into();
             arrow_select::filter::filter_record_batch(batch, &mask)
         };
         let caught_up = self.committed.iter().all(|committed| *committed < self.first_offset);
         let changes_layout = caught_up && self.committed.len() != self.wanted;
-        let solo = self.next_is_solo || changes_layout;
-        let mut parts = if solo {
-            vec![(0, select(&|stripe| stripe != COMMITTED)?)]
+        let barrier = self.next_is_barrier || changes_layout;
+        let mut parts = if barrier {
+            vec![(0, select(&|shard| shard != COMMITTED)?)]
         } else {
-            let part = |stripe: usize| Ok((stripe, select(&|row| usize::from(row) == stripe)?));
+            let part = |shard: usize| Ok((shard, select(&|row| usize::from(row) == shard)?));
             (0..self.committed.len()).map(part).collect::<Result<_, ArrowError>>()?
         };
         parts.retain(|(_, part)| part.num_rows() > 0);
         if changes_layout {
             self.committed = vec![-1; self.wanted];
         }
-        self.next_is_solo = solo;
+        self.next_is_barrier = barrier;
         self.rows.clear();
-        Ok(Split { parts, stripes: self.committed.len(), solo })
+        Ok(Split { parts, shards: self.committed.len(), barrier })
     }
 
-    /// The last split came to at least one request. Until one does, cuts stay solo.
+    /// The last split came to at least one request. Until one does, cuts stay barrier.
     pub fn sent(&mut self) {
-        self.next_is_solo = false;
+        self.next_is_barrier = false;
     }
 }

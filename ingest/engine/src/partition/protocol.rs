@@ -8,25 +8,25 @@ use snowsink_decode::{Column, OrderState, Shape};
 use snowsink_snowflake::ndjson::Body;
 use snowsink_snowflake::{ChannelStatus, Opened, Remedy};
 
-use crate::token::{Identity, Token};
+use crate::token::{LogIdentity, Token};
 
 #[derive(Debug)]
 pub enum Event {
     /// The lane's deadline has come.
     Tick,
-    Connected(Result<Box<Found>, Fault>),
+    Connected(Result<Box<ResumeEvidence>, Fault>),
     /// The changelog's columns after `Action::Ensure`.
     Ensured(Result<Vec<Column>, Fault>),
     /// From the reader. `identity` is the topic's, as seen after the records were read.
     Read {
         report: Report,
-        identity: Option<Identity>,
+        identity: Option<LogIdentity>,
     },
     Appended {
-        stripe: usize,
+        shard: usize,
         result: Result<String, Fault>,
     },
-    /// One entry for each stripe. `None` where Snowflake does not know the channel.
+    /// One entry for each shard. `None` where Snowflake does not know the channel.
     Status(Result<Vec<Option<ChannelStatus>>, Fault>),
     DeadLettersStored(Result<(), Fault>),
     /// The topic is no longer the one that the lane reads.
@@ -39,9 +39,9 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum Action {
-    /// Open at least `stripes` channels if the pipe exists, and gather what tells where to resume.
+    /// Open at least `shards` channels if the pipe exists, and gather what tells where to resume.
     Connect {
-        stripes: usize,
+        shards: usize,
         has_rows: bool,
         after_fault: bool,
     },
@@ -60,11 +60,11 @@ pub enum Action {
     Append(Box<Request>),
     StoreDeadLetters {
         letters: Vec<DeadLetter>,
-        identity: Identity,
+        identity: LogIdentity,
         epoch: u32,
     },
     /// All before `mark.next` is safe, and the consumer group may say so.
-    Commit(Box<GroupMark>),
+    Commit(Box<GroupOffset>),
     Notice(Notice),
 }
 
@@ -101,7 +101,7 @@ impl Fault {
 /// One append. A retry keeps everything but `attempt`.
 #[derive(Debug, Clone)]
 pub struct Request {
-    pub stripe: usize,
+    pub shard: usize,
     pub body: Bytes,
     pub rows: usize,
     pub uncompressed_len: usize,
@@ -114,22 +114,22 @@ pub struct Request {
 
 /// The consumer group's position, with the token that was the truth when it was committed.
 #[derive(Debug, Clone, PartialEq)]
-pub struct GroupMark {
+pub struct GroupOffset {
     pub next: i64,
     pub token: Token,
 }
 
 /// Everything that tells where a partition resumes.
 #[derive(Debug, Clone)]
-pub struct Found {
-    pub identity: Identity,
-    pub group: Option<GroupMark>,
+pub struct ResumeEvidence {
+    pub identity: LogIdentity,
+    pub group: Option<GroupOffset>,
     /// The changelog's columns from before the channels were opened. `None` without a changelog.
     pub columns: Option<Vec<Column>>,
     pub channels: Vec<Opened>,
     /// The tokens of the topic's other partitions, where this one has none for `identity`.
     pub siblings: Vec<Token>,
-    pub witness: Witness,
+    pub witness: LastRowLookup,
     pub partitions: u32,
     /// From the changelog, where no token has the decoder's state.
     pub stored_order: Option<OrderState>,
@@ -137,7 +137,7 @@ pub struct Found {
 
 /// What the changelog itself says about a partition that has no token.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Witness {
+pub enum LastRowLookup {
     NotAsked,
     Unavailable(String),
     NoRows,
@@ -161,17 +161,17 @@ pub struct ReadPlan {
     pub partitions: u32,
     pub order: OrderState,
     pub columns: Vec<Column>,
-    /// For each stripe of the stored layout, the offset up to which it has its rows already.
+    /// For each shard of the stored layout, the offset up to which it has its rows already.
     pub committed: Vec<i64>,
-    /// The layout to change to, once all stripes have caught up.
-    pub stripes: usize,
+    /// The layout to change to, once all shards have caught up.
+    pub shards: usize,
     /// The first record must make this row, which the changelog has, and is then left out.
     pub expect: Option<LastRow>,
 }
 
 #[derive(Debug)]
 pub enum Report {
-    Cut(Cut),
+    Batch(EncodedBatch),
     /// Nothing more will be read: the end of a finite run, or the answer to `FinishReading`.
     Ended,
     /// Kafka does not have the offset that comes next.
@@ -186,19 +186,19 @@ pub enum Report {
 
 /// What the records in `first..next` came to. Cuts follow each other without gaps.
 #[derive(Debug, Default)]
-pub struct Cut {
+pub struct EncodedBatch {
     pub first: i64,
     pub next: i64,
     /// `None` when no record made a row.
     pub shape: Option<Arc<Shape>>,
     /// The source's time of the last row.
     pub as_of_ms: Option<i64>,
-    /// Bodies and their stripes, in offset order within a stripe.
+    /// Bodies and their shards, in offset order within a shard.
     pub bodies: Vec<(usize, Body)>,
     /// The layout that the tokens state.
-    pub stripes: usize,
-    /// Goes on stripe 0 alone, after all before it and before all after it has committed.
-    pub solo: bool,
+    pub shards: usize,
+    /// Goes on shard 0 alone, after all before it and before all after it has committed.
+    pub barrier: bool,
     pub dead_letters: Vec<DeadLetter>,
     /// The decoder's state before each offset that a token or the group may resume from, in offset order.
     pub orders: Vec<(i64, OrderState)>,

@@ -21,9 +21,9 @@ use tokio::runtime::Handle;
 
 use self::load::Load;
 use crate::export::{self, Export};
-use crate::now_ms;
-use crate::settings::Route;
-use crate::target::Target;
+use snowsink_engine::now_ms;
+use snowsink_engine::settings::Route;
+use snowsink_engine::target::Target;
 
 /// A crashed backfill holds merges for no longer than this.
 const HOLD: Duration = Duration::from_secs(600);
