@@ -170,3 +170,22 @@ def test_a_wrong_number_of_copies_in_a_keyless_table_differs_from_an_export(quic
     assert differences(verify(quick, "--against", export, code=1)) == [
         f"the row PATH = 'a' ({export} row 4) is missing from the table"
     ]
+
+
+def test_a_tombstone_may_repeat_its_delete_only_after_a_row_of_version_1(quick, tmp_path):
+    created, deleted = items([1]), change("d", {"id": 1, "name": "item 1", "tags": [1]})
+    dump = loaded(quick, tmp_path, [*created, deleted, Record(TOPIC, deleted.key, None), *items([2])])
+    source = ["--from", dump, "--skip", "current"]
+    verify(quick, *source)
+
+    quick.sql(
+        "INSERT INTO ITEMS_APPEND (ID, __OP, __DELETED, __PARTITION, __OFFSET, __EPOCH, __SCHEMA_ID) "
+        "SELECT ID, __OP, __DELETED, __PARTITION, 2, __EPOCH, __SCHEMA_ID FROM ITEMS_APPEND WHERE __OFFSET = 1"
+    )
+    assert differences(verify(quick, *source, code=1)) == [
+        f"topic {TOPIC} partition 0 offset 2 has a row too many: the record makes 0, and the changelog has 1"
+    ]
+
+    # Rows of version 1 have no schema id.
+    quick.sql("UPDATE ITEMS_APPEND SET __SCHEMA_ID = NULL WHERE __OFFSET <= 1")
+    verify(quick, *source)

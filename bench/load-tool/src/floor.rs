@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use snowsink_decode::{Decoder, Origin, Record};
-use snowsink_engine::settings::Tuning;
 use snowsink_engine::source::kafka::{Cluster, Fetcher, KafkaSettings};
-use snowsink_engine::source::{Item, RecordSource, TopicPartition, Topics};
+use snowsink_engine::source::{Item, RecordSource, Topics};
+use snowsink_engine::{TopicPartition, Tuning};
 use snowsink_snowflake::BinaryFormat;
 use snowsink_snowflake::ndjson::Encoder;
 

@@ -4,12 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use snowsink_decode::{Record, Schemas};
-use snowsink_engine::budget::Budget;
-use snowsink_engine::partition::ReadPlan;
-use snowsink_engine::settings::{Route, Tuning};
-use snowsink_engine::source::TopicPartition;
-use snowsink_engine::worker::{Flow, Reader, ReaderContext};
-use snowsink_snowflake::ndjson::Encoder;
+use snowsink_engine::{Budget, Flow, ReadPlan, Reader, ReaderContext, Report, Route, TopicPartition, Tuning};
 use snowsink_snowflake::{BinaryFormat, ObjectName};
 use snowsink_tables::TableSpec;
 
@@ -41,19 +36,9 @@ pub fn run() -> Outcome {
 }
 
 fn work<'a>(events: impl Iterator<Item = &'a Template>, route: Arc<Route>, budget: Budget, schemas: Schemas) {
-    let (encoder, batch_bytes) = (Encoder::new(BinaryFormat::Hex), Tuning::default().batch_bytes);
-    let mut tools = ReaderContext { encoder, budget, batch_bytes, reports: Vec::new() };
-    let plan = ReadPlan {
-        partitions: 0,
-        order: Default::default(),
-        from: None,
-        epoch: 0,
-        columns: Vec::new(),
-        committed: vec![-1],
-        shards: 1,
-        expect: None,
-    };
-    let mut reader = Reader::new(&TopicPartition::new("orders", 0), route, plan, None, schemas);
+    let mut context = ReaderContext::new(BinaryFormat::Hex, budget, Tuning::default().batch_bytes);
+    let mut reader =
+        Reader::new(&TopicPartition::new("orders", 0), route, ReadPlan::default(), None, schemas);
     let now = Instant::now();
     for (offset, event) in (0..).zip(events) {
         let record = Record {
@@ -63,7 +48,9 @@ fn work<'a>(events: impl Iterator<Item = &'a Template>, route: Arc<Route>, budge
             value: Some(&event.value),
             headers: &(),
         };
-        assert_eq!(reader.record(&record, &(), now, &mut tools), Flow::Go);
-        assert!(tools.reports.drain(..).all(|(_, tally)| tally.bad == 0));
+        assert_eq!(reader.record(&record, &(), now, &mut context), Flow::Go);
+        assert!(
+            context.reports.drain(..).all(|it| matches!(it, Report::Batch(batch) if batch.stats.bad == 0))
+        );
     }
 }

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use snowsink_engine::settings::Settings;
-use snowsink_snowflake::{Connection, Session};
+use snowsink_engine::Route;
+use snowsink_ops::{Deployment, TableRouter};
+use snowsink_snowflake::{Connection, ObjectName, Session};
+use snowsink_tables::{Ddl, TableSpec};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::config::{Config, Overrides};
-use crate::usage;
+use crate::config::{Config, Overrides, Routing};
+use crate::usage::usage;
 
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "target", required = true, multiple = true)]
@@ -23,12 +25,24 @@ pub struct TargetArgs {
 }
 
 pub struct Context {
-    pub settings: Settings,
-    pub session: Session,
-    pub connection: Connection,
+    pub deployment: Deployment,
     /// Before `runtime`, which it needs in order to shut down.
     _emulator: Option<local::Running>,
     pub runtime: Runtime,
+}
+
+impl TableRouter for Routing {
+    fn route_to(&self, table: &ObjectName) -> Route {
+        Routing::route_to(self, table)
+    }
+
+    fn configured_tables(&self) -> Vec<ObjectName> {
+        Routing::configured_tables(self)
+    }
+
+    fn default_spec(&self) -> TableSpec {
+        Routing::default_spec(self)
+    }
 }
 
 /// Requests are few and large, so two threads carry them.
@@ -72,7 +86,16 @@ impl TargetArgs {
             }
         };
         let session = Session::new(connection.clone()).map_err(usage)?;
-        Ok(Context { settings: config.settings(account), session, connection, _emulator: emulator, runtime })
+        let deployment = Deployment {
+            settings: config.settings(account),
+            router: config.routing.clone(),
+            connection,
+            sql: session.sql(),
+            ddl: Ddl::new(session.sql()),
+            session,
+            runtime: runtime.handle().clone(),
+        };
+        Ok(Context { deployment, _emulator: emulator, runtime })
     }
 
     /// For commands that read no topics.

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use snowsink_decode::export::{DateOrder, DecimalMark, ExportOptions};
+use snowsink_ops::export::{DateOrder, DecimalMark, ExportOptions};
 
-use crate::usage;
+use crate::usage::usage;
 
 #[derive(clap::Args)]
 #[group(id = "export")]

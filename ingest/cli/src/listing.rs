@@ -1,8 +1,9 @@
-//! Rows of facts on standard output, for people or for programs.
+//! Rows of a report on standard output, for people or for programs.
 
 use std::io::Write;
 
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::output;
 
@@ -16,7 +17,14 @@ pub enum Format {
     Jsonl,
 }
 
-pub fn print<const N: usize>(format: Format, header: [&str; N], rows: &[[Value; N]]) -> std::io::Result<()> {
+/// `header` names the fields of each row that are printed.
+pub fn print<const N: usize>(
+    format: Format,
+    header: [&str; N],
+    rows: &[impl Serialize],
+) -> std::io::Result<()> {
+    let rows: Vec<_> =
+        rows.iter().map(|row| json!(row)).map(|mut row| header.map(|name| row[name].take())).collect();
     let text = |cell: &Value| match cell {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),

@@ -6,7 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 use indicatif::MultiProgress;
 use tracing_subscriber::EnvFilter;
 
-use crate::usage;
+use crate::usage::usage;
 
 const LEVEL_VARIABLE: &str = "SNOWSINK_LOG";
 

@@ -2,34 +2,26 @@
 
 use std::sync::Arc;
 
-use crate::frame::{self, Body, Frames, refusal};
-use crate::json::{self, Spare, Values};
+use snowsink_model::{Column, OrderState};
+
+use crate::batch::table::TableDecoder;
+use crate::envelope::event::Message;
+use crate::error::{DecodeError, bad_record};
+use crate::format::RecordReader;
+use crate::format::reader::{ReadKey, ReaderSettings, Spare};
+use crate::format::schemas::Schemas;
+use crate::layout::RecordKey;
 use crate::limits::MAX_RECORD_BYTES;
-use crate::table::{Message, Table};
-use crate::value::RecordKey;
-use crate::{
-    Batch, Column, DecodeError, DecodeOptions, Format, OrderState, Origin, Record, Records, Schemas, avro,
-};
+use crate::options::{DecodeOptions, Records};
+use crate::record::{Batch, Origin, Record};
 
 /// Decodes one topic partition. Between batches it holds only what it has learned of the schemas.
 pub struct Decoder {
-    table: Table,
-    keys: Side,
-    pub(crate) values: Side,
+    table: TableDecoder,
+    keys: RecordReader,
+    pub(crate) values: RecordReader,
     spare: [Spare; 2],
-    settings: Settings,
-}
-
-/// Reads either the keys or the values, in whichever format each one is.
-pub(crate) struct Side {
-    pub json: json::Reader,
-    frames: Frames,
-}
-
-struct Settings {
     schemas: Schemas,
-    format: Format,
-    envelopes: bool,
     /// Events with no configured key have no use for the Kafka key.
     ignores_keys: bool,
 }
@@ -39,19 +31,19 @@ impl Decoder {
     /// holds its values exactly, or else to a new one, which the batch's shape then proposes.
     pub fn new(options: Arc<DecodeOptions>, origin: Origin, known: &[Column], schemas: Schemas) -> Self {
         let envelopes = matches!(options.records, Records::Auto | Records::Envelope);
-        let has_key = !options.key.is_empty() || options.columns.iter().any(|(_, rule)| rule.key);
-        let ignores_keys = options.records == Records::Plain && !has_key;
-        let side = |envelopes| Side { json: json::Reader::new(envelopes), frames: Frames::default() };
+        let settings =
+            |part, envelopes| ReaderSettings { part, format: options.format, envelopes, predicts: true };
         Self {
-            keys: side(false),
-            values: side(envelopes),
+            keys: RecordReader::new(settings("key", false)),
+            values: RecordReader::new(settings("value", envelopes)),
             spare: Default::default(),
-            settings: Settings { schemas, format: options.format, envelopes, ignores_keys },
-            table: Table::new(options, origin, known),
+            schemas,
+            ignores_keys: options.records == Records::Plain && !options.has_key(),
+            table: TableDecoder::new(options, origin, known),
         }
     }
 
-    /// Goes on where an earlier decoder of the partition had this state.
+    /// Continues from the state of an earlier decoder of the partition.
     pub fn resuming(mut self, state: OrderState) -> Self {
         self.table.state = state;
         self
@@ -73,24 +65,27 @@ impl Decoder {
     pub fn push(&mut self, record: &Record<'_>) -> Result<usize, DecodeError> {
         for (part, bytes) in [("key", record.key), ("value", record.value)] {
             if let Some(len) = bytes.map(<[u8]>::len).filter(|len| *len > MAX_RECORD_BYTES) {
-                return Err(refusal(part, &format!("has {len} bytes, and the limit is {MAX_RECORD_BYTES}")));
+                return Err(bad_record(
+                    part,
+                    format!("has {len} bytes, and the limit is {MAX_RECORD_BYTES}"),
+                ));
             }
         }
-        let Self { table, keys, values, spare, settings } = self;
+        let Self { table, keys, values, spare, schemas, ignores_keys } = self;
         let (mut key_values, mut row_values, mut is_json) = (spare[0].lend(), spare[1].lend(), false);
         let message = match record.value {
             None => Ok(Message::Tombstone),
-            Some(bytes) => values.value(bytes, settings, &mut row_values, &mut is_json),
+            Some(bytes) => values.value(bytes, schemas, &mut row_values, &mut is_json),
         };
         let added = message.and_then(|message| {
-            let wants_key = !settings.ignores_keys && !matches!(message, Message::Control);
+            let wants_key = !*ignores_keys && !matches!(message, Message::Control);
             let key = match record.key.filter(|bytes| wants_key && !bytes.is_empty()) {
-                None => Ok(avro::Key::Record(RecordKey::Null)),
-                Some(bytes) => keys.key(bytes, settings, &mut key_values),
+                None => Ok(ReadKey::Record(RecordKey::Null)),
+                Some(bytes) => keys.key(bytes, schemas, &mut key_values),
             };
             match key {
-                Ok(avro::Key::Record(key)) => table.push(record, key, message),
-                Ok(avro::Key::Single(json)) => {
+                Ok(ReadKey::Record(key)) => table.push(record, key, message),
+                Ok(ReadKey::Single(json)) => {
                     table.push(&Record { key: Some(json), ..*record }, RecordKey::Opaque, message)
                 }
                 Err(wait @ DecodeError::NeedSchema(_)) => Err(wait),
@@ -106,12 +101,11 @@ impl Decoder {
         added
     }
 
-    /// Turns every fast path off, which makes the twin that they are checked against.
+    /// Turns every fast path off, so that tests can compare the two.
     pub(crate) fn make_plain(&mut self) {
-        for side in [&mut self.keys, &mut self.values] {
-            (side.json.predicts, side.frames.never_predicts) = (false, true);
-        }
-        self.table.forgo_shortcuts();
+        self.keys.disable_fast_paths();
+        self.values.disable_fast_paths();
+        self.table.disable_fast_paths();
     }
 
     /// The rows in the open batch.
@@ -126,54 +120,8 @@ impl Decoder {
 
     /// Takes the open batch. The decoder goes on.
     pub fn finish(&mut self) -> Batch {
-        self.keys.frames.release();
-        self.values.frames.release();
+        self.keys.release();
+        self.values.release();
         self.table.finish()
-    }
-}
-
-impl Side {
-    #[inline(always)]
-    fn value<'a, 'b>(
-        &'a mut self,
-        bytes: &'a [u8],
-        settings: &Settings,
-        values: &'b mut Values<'a>,
-        is_json: &mut bool,
-    ) -> Result<Message<'b>, DecodeError> {
-        match self.frames.open(bytes, "value", settings.format, &settings.schemas)? {
-            Body::Json(_) if settings.format == Format::Avro => {
-                Err(refusal("value", "is not Avro with a schema id, and the table has format = \"avro\""))
-            }
-            Body::Json(bytes) => {
-                *is_json = true;
-                self.json.value(bytes, values)
-            }
-            Body::Avro { id, plan, bytes, buffers } => plan
-                .value(bytes, settings.envelopes, buffers, values)
-                .map_err(|why| refusal("value", &why.describe(id))),
-        }
-    }
-
-    /// Keys are often plain strings or numbers, whatever the format of the values.
-    #[inline(always)]
-    fn key<'a, 'b>(
-        &'a mut self,
-        bytes: &'a [u8],
-        settings: &Settings,
-        values: &'b mut Values<'a>,
-    ) -> Result<avro::Key<'b>, DecodeError> {
-        if frame::is_bare_binary(bytes, settings.format) {
-            return Ok(avro::Key::Record(RecordKey::Opaque));
-        }
-        match self.frames.open(bytes, "key", settings.format, &settings.schemas)? {
-            Body::Json(bytes) => Ok(match self.json.key(bytes, values) {
-                RecordKey::Opaque => avro::Key::Single(bytes),
-                key => avro::Key::Record(key),
-            }),
-            Body::Avro { id, plan, bytes, buffers } => {
-                plan.key(bytes, buffers, values).map_err(|why| refusal("key", &why.describe(id)))
-            }
-        }
     }
 }

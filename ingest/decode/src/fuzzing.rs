@@ -7,15 +7,20 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Int64Type, TimestampMicrosecondType};
 use arrow_schema::DataType;
 use base64::prelude::{BASE64_STANDARD as STANDARD, Engine};
+use snowsink_model::meta;
 
-use crate::avro::wire::{Cursor, plain_long};
-use crate::json::scan;
-use crate::simd;
-use crate::table::hash::{self, RowHash};
+use crate::batch::hash::{self, RowHash};
+use crate::decoder::Decoder;
+use crate::error::DecodeError;
+use crate::format::avro::wire::{Cursor, plain_long};
+use crate::format::schemas::{Registered, Schemas};
+use crate::options::DecodeOptions;
+use crate::record::{Batch, Origin, Record};
+use crate::types::datum::Datum;
+use crate::types::decimal;
 use crate::types::document::{self, Checker};
-use crate::types::time::Instant;
-use crate::types::{Datum, Unit, number};
-use crate::{Batch, DecodeError, DecodeOptions, Decoder, Origin, Record, Registered, Schemas, meta};
+use crate::types::time::{Instant, Unit};
+use crate::{digits, json_text, simd};
 
 /// A decoder that takes no fast path.
 pub fn plain(mut decoder: Decoder) -> Decoder {
@@ -104,7 +109,7 @@ pub fn avro(data: &[u8], options: DecodeOptions) -> Result<usize, DecodeError> {
         Registered::Avro { schema: String::from_utf8_lossy(schema).into(), references: Vec::new() },
     );
     let frame = |body: &[u8]| [&[0, 0, 0, 0, 1], body].concat();
-    // As two records too, since the stencil learns from one and predicts the next.
+    // As two records too, since the tail pattern learns from one and predicts the next.
     let (mut twins, (first, second)) =
         (Twins::with_schemas(options.clone(), &schemas), body.split_at(body.len() / 2));
     let _ = [first, second].map(|half| twins.push(None, Some(&frame(half))));
@@ -136,31 +141,35 @@ pub fn scanner(data: &[u8]) {
         assert_eq!(kept, simd::portable_squeeze(block, unwanted, &mut outs[1]));
         assert_eq!(outs[0][..kept], outs[1][..kept]);
     }
-    if let Some(unscaled) = number::from_short_bytes(data) {
-        assert_eq!(number::from_bytes(data, 0, &mut String::new()), Some(Datum::Decimal(unscaled.into(), 0)));
+    if let Some(unscaled) = decimal::from_short_bytes(data) {
+        assert_eq!(
+            decimal::from_bytes(data, 0, &mut String::new()),
+            Some(Datum::Decimal(unscaled.into(), 0))
+        );
     }
     let Ok(text) = str::from_utf8(data) else { return };
 
-    assert_eq!(number::parse_i64(text), text.parse().ok());
+    assert_eq!(digits::parse_i64(text), text.parse().ok());
     if let Some(instant) = Instant::parse_usual(text) {
         assert_eq!(Instant::parse(text, true), Some(instant));
     }
-    if let Some(unscaled) = number::from_short_base64(text) {
+    if let Some(unscaled) = decimal::from_short_base64(text) {
         let bytes = STANDARD.decode(text).expect(text);
         assert_eq!(
-            number::from_bytes(&bytes, 0, &mut String::new()),
+            decimal::from_bytes(&bytes, 0, &mut String::new()),
             Some(Datum::Decimal(unscaled.into(), 0))
         );
     }
 
     let mut written = String::new();
-    scan::write_string(text, &mut written);
+    json_text::write_string(text, &mut written);
     assert_eq!(serde_json::from_str::<String>(&written).ok().as_deref(), Some(text));
 
     let quoted = format!("\"{text}\"");
     let is_string =
-        scan::string_end::<true>(quoted.as_bytes(), 1).is_some_and(|(end, _)| end == text.len() + 1);
-    let unescaped = is_string.then(|| scan::unescape(text, &mut Vec::new()).map(str::to_owned)).flatten();
+        json_text::string_end::<true>(quoted.as_bytes(), 1).is_some_and(|(end, _)| end == text.len() + 1);
+    let unescaped =
+        is_string.then(|| json_text::unescape(text, &mut Vec::new()).map(str::to_owned)).flatten();
     assert_eq!(unescaped, serde_json::from_str::<String>(&quoted).ok());
 
     if Checker::default().accepts(text) {

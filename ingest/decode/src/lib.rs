@@ -1,34 +1,39 @@
 //! Kafka records to Arrow changelog batches. There is no I/O here.
 //!
-//! A front end (`json`, `avro`) reads a record's bytes into wire values (`value`). The `table` gives them their
-//! logical `types`, applies the `mapping`, and builds the rows.
+//! [`Decoder::push`] takes a record through these modules:
+//!
+//! 1. `format` reads its bytes into wire values (`value`), with their fields (`layout`) and source `metadata`.
+//! 2. `envelope` says which change that is.
+//! 3. `types` gives each value its logical type.
+//! 4. `mapping` applies the table's column rules and filters.
+//! 5. `batch` writes the rows. It calls the last two for each value, so that nothing is copied in between.
+//!
+//! Rows that are already parsed, such as those of a CSV file, enter through [`rows`].
 
-mod avro;
+mod batch;
 mod decoder;
-pub mod export;
-mod frame;
+mod digits;
+mod envelope;
+mod error;
+mod format;
 #[doc(hidden)]
 pub mod fuzzing;
-mod json;
-mod json_schema;
+mod json_text;
+mod layout;
 pub mod limits;
 mod mapping;
+mod metadata;
 mod options;
-mod prefetch;
-mod ranges;
 mod record;
-mod schemas;
+pub mod rows;
 #[doc(hidden)]
 pub mod simd;
-mod table;
 mod types;
 mod value;
 
 pub use decoder::Decoder;
-pub use options::{
-    ColumnRule, ConcatPart, DecodeOptions, EncryptMethod, Filter, Format, HashMethod, Literal, OnTypeChange,
-    Passphrase, Records, Tombstones,
-};
-pub use record::{Batch, Counts, DecodeError, Headers, Origin, Record};
-pub use schemas::{Registered, Schemas};
+pub use error::{DecodeError, OptionsError};
+pub use format::schemas::{Registered, Schemas};
+pub use options::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
+pub use record::{Batch, Counts, Headers, Origin, Record};
 pub use snowsink_model::{Column, ColumnType, Key, OrderState, OrderTrail, Shape, meta};

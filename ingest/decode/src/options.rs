@@ -1,13 +1,8 @@
 //! A table's settings, as the configuration file gives them.
 
 use std::fmt;
-use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, de};
-
-use snowsink_model::DeclaredType;
-
-use crate::mapping::{Rule, Rules};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct DecodeOptions {
@@ -32,14 +27,9 @@ pub struct DecodeOptions {
 }
 
 impl DecodeOptions {
-    pub fn validate(&self) -> Result<(), String> {
-        Rules::new(Arc::new(self.clone())).map(drop)
-    }
-
-    /// Empty unless the options are valid.
-    pub fn declared_types(&self) -> Vec<DeclaredType> {
-        let rules = self.columns.iter().filter(|(_, rule)| rule.hash.is_none() && rule.encrypt.is_none());
-        rules.filter_map(|(name, rule)| Rule::new(name, rule).ok()?.declared_type(rule)).collect()
+    /// Whether a key is configured, in place of the Kafka key.
+    pub(crate) fn has_key(&self) -> bool {
+        !self.key.is_empty() || self.columns.iter().any(|(_, rule)| rule.key)
     }
 
     /// Whether some source values must not be stored or shown as they came.

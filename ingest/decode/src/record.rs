@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-
-use crate::Shape;
+use snowsink_model::Shape;
 
 /// A record's headers. Reading them is costly on Kafka, so the decoder asks only when it must.
 pub trait Headers {
@@ -66,17 +65,4 @@ pub struct Counts {
     pub filtered: u64,
     /// TOAST placeholders for which no earlier value can be found, so that the column stays null.
     pub lost_placeholders: u64,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum DecodeError {
-    /// This record alone is at fault: a dead letter.
-    #[error("{0}")]
-    BadRecord(String),
-    /// No later record can be trusted until the user acts. Says why, and the fix.
-    #[error("{0}")]
-    StopTable(String),
-    /// Fetch this schema from the registry, then push the record again.
-    #[error("schema {0} has not been fetched from the schema registry")]
-    NeedSchema(u32),
 }

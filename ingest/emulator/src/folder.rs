@@ -1,16 +1,19 @@
 //! The data folder: its lock, its format version, the user's key and the files that clients read.
 
+use std::fmt;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use openssl::bn::{BigNum, BigNumContext};
 use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
 use openssl::rsa::Rsa;
 
-use crate::{ACCOUNT, DATABASE, Endpoint, Error, ROLE, SCHEMA, USER, WAREHOUSE};
+use crate::error::Error;
+use crate::names::{ACCOUNT, DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
 
 const FORMAT: &str = "1";
 const FORMAT_FILE: &str = "emulator.format";
@@ -20,6 +23,21 @@ const CONFIG_FILE: &str = "snowsink.toml";
 const CONFIG_HEADER: &str = "# Written by `snowsink emulator` at each start.\n";
 const KEY_FILE: &str = "rsa_key.p8";
 pub(crate) const CA_FILE: &str = "ca.pem";
+const POLL: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(10));
+
+/// What a client needs to connect.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub url: String,
+    pub private_key_pem: Vec<u8>,
+    pub ca_pem: Option<Vec<u8>>,
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("url", &self.url).finish_non_exhaustive()
+    }
+}
 
 /// A folder that this process has locked. The kernel frees the lock however the process ends.
 pub(crate) struct Folder {
@@ -129,33 +147,24 @@ impl Folder {
 
 /// The endpoint of the emulator that is serving `data` now, if one is.
 pub fn running_in(data: &Path) -> Option<Endpoint> {
+    let is_held = |lock: File| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
+    let is_running = || File::open(data.join(LOCK_FILE)).is_ok_and(is_held);
+    let read_url = || is_running().then(|| fs::read_to_string(data.join(URL_FILE))).transpose();
     // One that holds the lock may still be starting: give it up to ten seconds.
-    for _ in 0..1000 {
-        let lock = File::open(data.join(LOCK_FILE)).ok()?;
-        if !matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)) {
-            return None;
-        }
-        if let Ok(url) = fs::read_to_string(data.join(URL_FILE)) {
-            let ca_pem = url.starts_with("https").then(|| fs::read(data.join(CA_FILE)).ok()).flatten();
-            return Some(Endpoint { url, private_key_pem: fs::read(data.join(KEY_FILE)).ok()?, ca_pem });
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    None
+    let url = read_url.retry(POLL.with_max_times(1000)).call().ok()??;
+    let ca_pem = url.starts_with("https").then(|| fs::read(data.join(CA_FILE)).ok()).flatten();
+    Some(Endpoint { url, private_key_pem: fs::read(data.join(KEY_FILE)).ok()?, ca_pem })
 }
 
 fn lock(folder: &Path) -> Result<File, Error> {
     let path = folder.join(LOCK_FILE);
     let file = OpenOptions::new().create(true).append(true).open(&path).map_err(at(&path))?;
     // `running_in` holds the lock for an instant, so one refusal proves nothing.
-    for _ in 0..20 {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
-            Err(TryLockError::Error(error)) => return Err(at(&path)(error)),
-        }
+    match (|| file.try_lock()).retry(POLL.with_max_times(20)).call() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(Error::InUse(folder.to_owned())),
+        Err(TryLockError::Error(error)) => Err(at(&path)(error)),
     }
-    Err(Error::InUse(folder.to_owned()))
 }
 
 /// Builds the key from two primes: `Rsa::generate` follows SP 800-56B, which would be most of the start-up time.

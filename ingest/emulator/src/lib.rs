@@ -4,19 +4,22 @@
 //! other crates, so that it cannot share their mistakes.
 
 mod account;
-mod failure;
+mod error;
+mod faults;
 mod folder;
 mod http;
+mod names;
+mod options;
 mod settings;
 mod sql;
+mod sql_error;
 mod tls;
 mod translate;
 mod value;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::time::Duration;
-use std::{fmt, io};
 
 use axum::serve::ListenerExt;
 use base64::Engine;
@@ -27,100 +30,13 @@ use tokio::task::JoinHandle;
 
 use account::Account;
 use account::worker::Worker;
+pub use error::Error;
+pub use faults::{Fault, InvalidFault};
 use folder::Folder;
-pub use folder::running_in;
-pub use http::faults::Fault;
+pub use folder::{Endpoint, running_in};
+pub use names::{ACCOUNT, DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
+pub use options::Options;
 pub use settings::Quirk;
-use settings::Settings;
-
-pub const ACCOUNT: &str = "LOCAL";
-pub const USER: &str = "SNOWSINK";
-pub const DATABASE: &str = "LOCAL";
-pub const SCHEMA: &str = "PUBLIC";
-pub const WAREHOUSE: &str = "LOCAL_WH";
-pub const ROLE: &str = "INGEST";
-/// The one client of the built-in identity provider, at `/oauth/token-request`.
-pub const OAUTH_CLIENT_ID: &str = "snowsink";
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub data: PathBuf,
-    pub listen: SocketAddr,
-    pub tls: bool,
-    /// Count streamed rows without storing them.
-    pub discard: bool,
-    /// Enforce 20 MB/s per channel.
-    pub rate_limit: bool,
-    /// The time from an append's 200 to its commit.
-    pub commit_delay: Duration,
-    pub faults: Vec<Fault>,
-    /// For the faults that have a probability.
-    pub seed: u64,
-    pub quirks: Vec<Quirk>,
-}
-
-impl Options {
-    /// A free port on loopback, with the rate limit and late commits.
-    pub fn new(data: impl Into<PathBuf>) -> Self {
-        Options {
-            data: data.into(),
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            tls: false,
-            discard: false,
-            rate_limit: true,
-            commit_delay: Duration::from_secs(1),
-            faults: Vec::new(),
-            seed: 0,
-            quirks: Vec::new(),
-        }
-    }
-
-    fn settings(&self) -> Settings {
-        Settings {
-            commit_delay_ms: self.commit_delay.as_millis() as u64,
-            stall_commits: false,
-            rate_limit: self.rate_limit,
-            sync_wait_ms: 45_000,
-            page_rows: 1000,
-            token_lifetime_s: 3600,
-            quirks: self.quirks.iter().copied().collect(),
-        }
-    }
-}
-
-/// What a client needs to connect.
-#[derive(Clone)]
-pub struct Endpoint {
-    pub url: String,
-    pub private_key_pem: Vec<u8>,
-    pub ca_pem: Option<Vec<u8>>,
-}
-
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("url", &self.url).finish_non_exhaustive()
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot use {}: {cause}", path.display())]
-    File { path: PathBuf, cause: io::Error },
-    #[error("another emulator is using {}; stop it or choose another folder", .0.display())]
-    InUse(PathBuf),
-    #[error("{} has emulator format {found}, which this release cannot read; upgrade snowsink or choose another folder", path.display())]
-    Format { path: PathBuf, found: String },
-    #[error("{} is not an unencrypted RSA private key; remove it to get a new one", .0.display())]
-    Key(PathBuf),
-    #[error("{} was not written by the emulator; move it or choose another folder", .0.display())]
-    ForeignConfig(PathBuf),
-    #[error("cannot listen on {address}: {cause}; choose another port")]
-    Listen { address: SocketAddr, cause: io::Error },
-    #[error("cannot open the emulator's database {}: {cause}", path.display())]
-    Database { path: PathBuf, cause: String },
-    #[error("cannot prepare the emulator's keys: {0}")]
-    Crypto(#[from] openssl::error::ErrorStack),
-}
 
 pub struct Emulator {
     endpoint: Endpoint,
@@ -156,7 +72,7 @@ impl Emulator {
         let worker = Worker::spawn(account.map_err(|error| unusable(error.message))?);
         let worker = worker.map_err(|error| unusable(error.to_string()))?;
 
-        let router = http::router(worker.clone(), issuer, options.settings(), &options);
+        let router = http::router(worker.clone(), issuer, &options);
         let (_serving, stopped) = oneshot::channel();
         let stopped = async { drop(stopped.await) };
         folder.announce(&url)?;

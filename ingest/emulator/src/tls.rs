@@ -20,7 +20,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_openssl::SslStream;
 
-use crate::Error;
+use crate::error::Error;
 use crate::folder::{CA_FILE, Folder};
 
 const CA_KEY_FILE: &str = "ca.key";

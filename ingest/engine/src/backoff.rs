@@ -2,34 +2,29 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(200);
-const LONGEST: Duration = Duration::from_secs(30);
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-#[derive(Debug, Clone)]
-pub struct Backoff {
-    failures: u32,
-    jitter: fastrand::Rng,
+/// With the jitter, waits go from 0.1 to 30 seconds.
+pub fn retry_policy() -> ExponentialBuilder {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(100))
+        .with_max_delay(Duration::from_secs(15))
+        .with_jitter()
+        .without_max_times()
 }
 
+/// The same waits, for a state machine, which cannot sleep.
+#[derive(Debug)]
+pub struct Backoff(ExponentialBackoff);
+
 impl Backoff {
-    pub fn new(seed: u64) -> Self {
-        Self { failures: 0, jitter: fastrand::Rng::with_seed(seed) }
-    }
-
-    /// Counts a failure, and says how long to wait.
     pub fn next_wait(&mut self) -> Duration {
-        let ceiling = FIRST.saturating_mul(1 << self.failures.min(16)).min(LONGEST);
-        self.failures = self.failures.saturating_add(1);
-        ceiling.mul_f64(0.5 + self.jitter.f64() / 2.0)
-    }
-
-    pub fn reset(&mut self) {
-        self.failures = 0;
+        self.0.next().unwrap_or_default()
     }
 }
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self::new(fastrand::u64(..))
+        Self(retry_policy().build())
     }
 }

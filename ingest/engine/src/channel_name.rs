@@ -1,8 +1,8 @@
 //! Channel names, a stored format: `<NAME>_<TOPIC>_<H>_<partition>` and a suffix for the channel's job.
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
-use crate::source::TopicPartition;
+use crate::topic::TopicPartition;
 
 /// Leaves room for the name, the hash, the partition and a suffix within Snowflake's 255 characters.
 const MAX_TOPIC_CHARS: usize = 128;
@@ -32,7 +32,7 @@ pub fn channel_name(sink: &str, at: &TopicPartition, role: ChannelRole) -> Strin
 
 /// Eight hex digits that tell apart names which clean to the same text.
 pub fn short_hash(text: &str) -> String {
-    format!("{:08X}", xxh3_64(text.as_bytes()) >> 32)
+    format!("{:08X}", XxHash3_64::oneshot(text.as_bytes()) >> 32)
 }
 
 fn clean(text: &str, max_chars: usize) -> String {

@@ -1,26 +1,41 @@
-//! Sources, lanes, workers and offsets: Kafka to Snowflake, exactly once.
+//! Reads Kafka partitions and writes them to Snowpipe Streaming channels, exactly once.
 //!
-//! [`lane`] decides, [`worker`] decodes and compresses, [`source`] and [`target`] do the I/O, and
-//! the coordinator carries messages between them.
+//! A record passes `source`, `worker`, `partition`, `channel_writer` and `target`, in that order. The `coordinator`
+//! carries the messages between them, and `sink` starts it all.
 
-pub mod backoff;
-pub mod budget;
-pub mod channel_name;
+mod backoff;
+mod batch;
+mod budget;
+mod channel_name;
+mod channel_writer;
+mod clock;
 mod coordinator;
+mod fault;
 pub mod file;
-pub mod inbox;
-pub mod monitor;
-pub mod partition;
-pub mod registry;
-pub mod settings;
+mod monitor;
+mod partition;
+mod registry;
+pub mod resume;
+mod settings;
+#[cfg(test)]
+mod simulation;
 mod sink;
 pub mod source;
 pub mod target;
-pub mod token;
-pub mod worker;
+mod token;
+mod topic;
+mod worker;
 
-pub use sink::{Sink, Stopper};
-
-pub fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
+pub use backoff::retry_policy;
+pub use batch::{EncodedBatch, ReadPlan, Report, holds};
+pub use budget::Budget;
+pub use channel_name::{ChannelRole, MAX_SINK_NAME_CHARS, channel_name};
+pub use clock::now_ms;
+pub use fault::Fault;
+pub use monitor::{Monitor, Snapshot, TableReport, TableState, Totals};
+pub use registry::{Registry, RegistryAuth, RegistryError};
+pub use settings::{OnBadRecord, OnRejectedRow, Route, Router, Settings, Tuning};
+pub use sink::{Sink, SinkError};
+pub use token::{GroupOffset, LogIdentity, MAX_SHARDS, Token};
+pub use topic::{Offsets, TopicPartition};
+pub use worker::{Flow, Reader, ReaderContext, shard_of};

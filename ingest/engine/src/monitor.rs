@@ -8,7 +8,7 @@ use snowsink_decode::Counts;
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::Health;
 
-use crate::worker::BatchStats;
+use crate::batch::BatchStats;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum TableState {
@@ -52,12 +52,12 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(crate) fn add(&mut self, tally: &BatchStats) {
-        self.records += tally.records;
-        self.dead_letters += tally.bad;
-        self.input_bytes += tally.input_bytes;
-        self.wire_bytes += tally.wire_bytes;
-        let (sum, more) = (&mut self.counts, &tally.counts);
+    pub(crate) fn add(&mut self, stats: &BatchStats) {
+        self.records += stats.records;
+        self.dead_letters += stats.bad;
+        self.input_bytes += stats.input_bytes;
+        self.wire_bytes += stats.wire_bytes;
+        let (sum, more) = (&mut self.counts, &stats.counts);
         sum.reads += more.reads;
         sum.creates += more.creates;
         sum.updates += more.updates;
@@ -110,7 +110,7 @@ impl Monitor {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub fn publish(&self, snapshot: Snapshot) {
+    pub(crate) fn publish(&self, snapshot: Snapshot) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(snapshot);
     }
 }

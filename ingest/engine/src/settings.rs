@@ -9,9 +9,10 @@ use snowsink_snowflake::ObjectName;
 use snowsink_tables::TableSpec;
 
 use crate::channel_name::short_hash;
-use crate::partition::GroupOffset;
+use crate::channel_writer::ChannelLimits;
 use crate::registry::Registry;
 use crate::source::kafka::KafkaSettings;
+use crate::token::GroupOffset;
 
 /// Snowflake's limit for one channel, in uncompressed bytes a second.
 pub const CHANNEL_BYTES_PER_SECOND: u64 = 20_000_000;
@@ -44,8 +45,8 @@ impl Settings {
     }
 
     /// What the group committed for another account or table says nothing about this one.
-    pub fn is_target_of(&self, mark: &GroupOffset, spec: &TableSpec) -> bool {
-        mark.token.target.as_ref().is_none_or(|made_for| *made_for == self.target_of(spec))
+    pub fn is_target_of(&self, group: &GroupOffset, spec: &TableSpec) -> bool {
+        group.token.target.as_ref().is_none_or(|made_for| *made_for == self.target_of(spec))
     }
 }
 
@@ -66,6 +67,12 @@ pub struct Tuning {
     pub drain_timeout: Duration,
     /// How often each current-state table is checked and repaired.
     pub check_interval: Duration,
+}
+
+impl Tuning {
+    pub(crate) fn channel_limits(&self) -> ChannelLimits {
+        ChannelLimits { bytes_per_second: self.channel_bytes_per_second, commit_timeout: self.commit_timeout }
+    }
 }
 
 impl Default for Tuning {

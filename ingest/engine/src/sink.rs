@@ -1,31 +1,28 @@
-//! Puts the parts together and runs them.
+//! Starts the source, the workers and the coordinator.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender};
-use snowsink_snowflake::ndjson::Encoder;
+use backon::Retryable;
 use snowsink_snowflake::{BinaryFormat, Remedy, Session};
 use tokio::runtime::Handle;
+use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::backoff::Backoff;
+use crate::backoff::retry_policy;
 use crate::budget::Budget;
-use crate::coordinator::{Coordinator, Wiring};
-use crate::inbox::{self, Inbox};
+use crate::channel_name::short_hash;
+use crate::coordinator::{Coordinator, Inbox, Message, Services};
 use crate::monitor::{Monitor, Snapshot};
 use crate::settings::Settings;
-use crate::source::{Input, Opened, dump, kafka};
+use crate::source::{self, Events, Input, OpenSource, SourceError, Subscription, dump, kafka};
 use crate::target::Target;
-use crate::worker::{Command, ReaderContext, Readers, Worker};
+use crate::worker::{Command, ReaderContext, Worker};
 
-/// Asks a running sink to commit what it has read, and end. Asking twice ends it at once.
-#[derive(Clone)]
-pub struct Stopper(Sender<Inbox>);
-
-impl Stopper {
-    pub fn stop(&self) {
-        drop(self.0.send(Inbox::Stop));
-    }
+#[derive(Debug, thiserror::Error)]
+pub enum SinkError {
+    #[error(transparent)]
+    Snowflake(#[from] snowsink_snowflake::Error),
+    #[error(transparent)]
+    Source(#[from] SourceError),
 }
 
 pub struct Sink {
@@ -33,87 +30,90 @@ pub struct Sink {
     session: Session,
     input: Input,
     monitor: Monitor,
-    inbox: (Sender<Inbox>, Receiver<Inbox>),
+    inbox: Inbox,
+    messages: UnboundedReceiver<Message>,
 }
 
 impl Sink {
     pub fn new(settings: Settings, session: Session, input: Input) -> Self {
-        Self { settings, session, input, monitor: Monitor::default(), inbox: crossbeam_channel::unbounded() }
+        let (inbox, messages) = Inbox::new();
+        Self { settings, session, input, monitor: Monitor::default(), inbox, messages }
     }
 
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }
 
-    pub fn stopper(&self) -> Stopper {
-        Stopper(self.inbox.0.clone())
+    /// A call asks the running sink to commit what it has read, and end. A second one ends it at once.
+    pub fn stopper(&self) -> impl Fn() + Send + use<> {
+        let inbox = self.inbox.clone();
+        move || inbox.send(Message::Stop)
     }
 
     /// Blocks until the run ends, so it must not be called from within `runtime`. A table that
     /// failed is no error here: the snapshot says so.
-    pub fn run(self, runtime: &Handle) -> Result<Snapshot, String> {
-        let Some(binary_format) = self.first_contact(runtime)? else { return Ok(Snapshot::default()) };
-        let Self { settings, session, input, monitor, inbox: (inbox, messages) } = self;
-        let tuning = settings.tuning.clone();
+    pub fn run(mut self, runtime: &Handle) -> Result<Snapshot, SinkError> {
+        let Some(binary_format) = runtime.block_on(self.sign_in())? else { return Ok(Snapshot::default()) };
+        let Self { settings, session, input, monitor, inbox, messages } = self;
+        let (tuning, router, events_inbox) = (&settings.tuning, settings.router.clone(), inbox.clone());
+        let events: Events = Arc::new(move |event| events_inbox.send(Message::Source(event)));
+        let subscription = Subscription {
+            topics: settings.kafka.topics.clone(),
+            dead_letter_topic: settings.dead_letter_topic.clone(),
+            on_listed: Arc::new(move |partitions| router.learn(&mut partitions.iter().map(|at| &*at.topic))),
+        };
         let (mut workers, commands): (Vec<_>, Vec<_>) =
             (0..tuning.workers).map(|_| crossbeam_channel::unbounded()).unzip();
-        let Opened { feeds, catalog, until } = match &input {
-            Input::Kafka { once } => kafka::open(&settings, *once, &workers, &inbox)?,
-            Input::Dump(path) => dump::open(path, &settings, &inbox)?,
+        let OpenSource { sources, admin, until } = match &input {
+            Input::Kafka { once } => {
+                let wakers = workers.iter().cloned().map(|worker| move || drop(worker.send(Command::Wake)));
+                let group =
+                    kafka::Group { name: &settings.name, destination: short_hash(&settings.destination()) };
+                kafka::open(&settings.kafka, group, subscription, *once, wakers, &events)?
+            }
+            Input::Dump(path) => dump::open(path, &subscription, &events)?,
         };
-        workers.truncate(feeds.len());
+        workers.truncate(sources.len());
 
-        let (budget, schemas) = (Budget::new(tuning.memory_bytes), settings.registry.schemas());
-        for (feed, commands) in feeds.into_iter().zip(commands) {
-            let encoder = Encoder::new(binary_format);
-            let tools = ReaderContext {
-                encoder,
-                budget: budget.clone(),
-                batch_bytes: tuning.batch_bytes,
-                reports: Vec::new(),
-            };
-            let worker = Worker {
-                feed,
-                readers: Readers::new(tools, catalog.clone(), inbox.clone()),
-                commands,
-                schemas: schemas.clone(),
-                flush_interval: tuning.flush_interval,
-                max_open_bytes: budget.for_open_batches() / workers.len(),
-            };
-            inbox::spawn("worker", &inbox, move || worker.run())?;
+        let budget = Budget::new(tuning.memory_bytes);
+        for (source, commands) in sources.into_iter().zip(commands) {
+            let (context, inbox) =
+                (ReaderContext::new(binary_format, budget.clone(), tuning.batch_bytes), inbox.clone());
+            let report = Arc::new(move |address, event| inbox.send(Message::Worker(address, event)));
+            let worker = Worker::new(source, context, admin.clone(), report, &settings, workers.len());
+            source::spawn("worker", &events, move || worker.run(&commands))?;
         }
 
-        let wiring = Wiring {
-            target: Arc::new(Target::new(settings, &session, binary_format)),
-            catalog: catalog.clone(),
-            workers: workers.clone(),
-            runtime: runtime.clone(),
+        let exits = workers.clone();
+        let coordinator = Coordinator::new(Services {
+            snowflake: Arc::new(Target::new(settings, &session, binary_format)),
+            admin: admin.clone(),
+            tell_worker: Box::new(move |id, command| drop(workers[id % workers.len()].send(command))),
             inbox,
             budget,
             monitor,
             until,
-        };
-        let outcome = Coordinator::new(wiring).run(&messages);
-        workers.iter().for_each(|worker| drop(worker.send(Command::Exit)));
-        catalog.close();
-        outcome
+        });
+        let outcome = runtime.block_on(coordinator.run(messages));
+        exits.iter().for_each(|worker| drop(worker.send(Command::Exit)));
+        admin.close();
+        Ok(outcome?)
     }
 
-    /// Signs in before joining the group. `None` if the sink was stopped meanwhile.
-    fn first_contact(&self, runtime: &Handle) -> Result<Option<BinaryFormat>, String> {
-        let mut backoff = Backoff::default();
-        loop {
-            match runtime.block_on(self.session.sql().binary_format()) {
-                Err(error) if error.remedy() == Remedy::Retry && !self.input.is_finite() => {
-                    tracing::warn!("{error}; retrying");
-                    self.monitor
-                        .publish(Snapshot { source_trouble: Some(error.to_string()), ..Snapshot::default() });
-                }
-                answer => return answer.map(Some).map_err(|error| error.to_string()),
-            }
-            if self.inbox.1.recv_deadline(Instant::now() + backoff.next_wait()).is_ok() {
-                return Ok(None);
-            }
+    /// Comes before joining the group. `None` if the sink was stopped meanwhile.
+    async fn sign_in(&mut self) -> Result<Option<BinaryFormat>, snowsink_snowflake::Error> {
+        let sql = self.session.sql();
+        let format = (|| sql.binary_format())
+            .retry(retry_policy())
+            .when(|error| error.remedy() == Remedy::Retry && !self.input.is_finite())
+            .notify(|error, _| {
+                tracing::warn!("{error}; retrying");
+                self.monitor
+                    .publish(Snapshot { source_trouble: Some(error.to_string()), ..Snapshot::default() });
+            });
+        tokio::select! {
+            format = format => format.map(Some),
+            _ = self.messages.recv() => Ok(None),
         }
     }
 }

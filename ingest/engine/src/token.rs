@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use snowsink_decode::OrderState;
+use snowsink_snowflake::ChannelStatus;
 
 /// The most channels that one partition can be spread over.
 pub const MAX_SHARDS: usize = 16;
@@ -67,7 +68,7 @@ pub struct Token {
     pub shards: usize,
     /// With shards: every one of them has committed all its rows up to this offset.
     pub floor: Option<i64>,
-    /// In a group commit: the user set this position, so it needs no witness.
+    /// In a group commit: the user set this position, so it needs no proof.
     pub chosen: bool,
     /// In a group commit: a hash of the account and changelog that it was made for.
     pub target: Option<String>,
@@ -79,7 +80,19 @@ pub struct Token {
     pub floor_order: Option<OrderState>,
 }
 
+/// The consumer group's position, with the partition's token at the time when it was committed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct GroupOffset {
+    pub next: i64,
+    pub token: Token,
+}
+
 impl Token {
+    /// `None` also if the channel's token is not one of ours.
+    pub fn committed_in(status: &ChannelStatus) -> Option<Self> {
+        status.committed_token.as_deref()?.parse().ok()
+    }
+
     pub fn new(offset: i64, identity: LogIdentity, epoch: u32) -> Self {
         Self {
             offset,

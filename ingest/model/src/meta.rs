@@ -1,6 +1,6 @@
 //! The changelog's own columns. Their names and types are a stored format.
 
-use crate::ColumnType;
+use crate::column_type::ColumnType;
 
 pub const OP: &str = "__OP";
 pub const DELETED: &str = "__DELETED";

@@ -36,7 +36,7 @@ impl OrderHint {
     }
 }
 
-/// A streamed change, as far as its order goes.
+/// The parts of a streamed change that decide its order.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Arrival {
     pub source_ms: i64,
@@ -61,7 +61,7 @@ pub struct OrderState {
     /// Of the last change of a keyless table.
     emitted_ms: i64,
     run: u32,
-    /// From the changelog, in place of a state that was lost: up to here a change may be there already.
+    /// Read from the changelog when the state was lost. A change up to here may be there already.
     stored_position: Option<i128>,
     stored_offset: Option<i64>,
     /// A digest of the Kafka key, if the last change was a delete.
@@ -144,16 +144,15 @@ impl OrderState {
 #[derive(Debug, Default)]
 pub struct OrderTrail {
     steps: Vec<Step>,
-    states: Vec<OrderState>,
-    /// Going by the batch before.
+    /// Each with the place in `steps` from which it holds.
+    states: Vec<(usize, OrderState)>,
+    /// From the size of the previous batch.
     expected_steps: usize,
 }
 
 #[derive(Debug)]
 struct Step {
     offset: i64,
-    /// Its place in `states`.
-    state: usize,
     clock_ms: i64,
     highest: [i128; 2],
 }
@@ -162,17 +161,19 @@ impl OrderTrail {
     #[inline]
     pub fn push(&mut self, offset: i64, state: &OrderState) {
         let (clock_ms, highest) = (state.clock_ms.unwrap_or(0), state.highest.unwrap_or_default());
-        if self.states.last().is_none_or(|last| last.moved_to(clock_ms, highest) != *state) {
-            self.states.push(*state);
+        if self.states.last().is_none_or(|(_, last)| last.moved_to(clock_ms, highest) != *state) {
+            self.states.push((self.steps.len(), *state));
             self.steps.reserve(std::mem::take(&mut self.expected_steps));
         }
-        self.steps.push(Step { offset, state: self.states.len() - 1, clock_ms, highest });
+        self.steps.push(Step { offset, clock_ms, highest });
     }
 
     /// The state before the first record from `offset` on, if there is one.
     pub fn before(&self, offset: i64) -> Option<OrderState> {
-        let step = self.steps.get(self.steps.partition_point(|step| step.offset < offset))?;
-        Some(self.states[step.state].moved_to(step.clock_ms, step.highest))
+        let at = self.steps.partition_point(|step| step.offset < offset);
+        let step = self.steps.get(at)?;
+        let (_, state) = &self.states[self.states.partition_point(|(from, _)| *from <= at) - 1];
+        Some(state.moved_to(step.clock_ms, step.highest))
     }
 
     pub fn take(&mut self) -> Self {

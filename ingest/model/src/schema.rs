@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnType, Key, is_default};
+use crate::column::Key;
+use crate::column_type::ColumnType;
+use crate::skip::is_default;
 
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,7 +26,7 @@ pub struct SourceSchema {
     pub is_late: bool,
 }
 
-/// What the order of a schema's fields is worth.
+/// What the order of a schema's fields says about the source table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FieldOrder {
@@ -60,7 +62,7 @@ pub struct SourceField {
     pub bits: bool,
 }
 
-/// When a change was made, by the three things that can tell.
+/// When a change was made, by the source's clock, its log position and the connector's clock.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Moment {

@@ -1,10 +1,10 @@
-//! What a table's records have been seen to do. Each trait calls for SQL that other tables go without.
+//! What has been observed in a table's records. Each trait adds SQL that other tables do not need.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::skip::is_default;
 
 /// Nothing here is ever taken back, so the traits that several processes found can be joined in any order.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct Traits {
     pub doubts: BTreeMap<String, i64>,
 }
 
-/// Before and after the point.
+/// The number of digits before and after the decimal point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Digits {
     pub whole: u32,
@@ -70,7 +70,7 @@ impl Digits {
     /// Stands for text that is no number.
     pub const ANY_TEXT: Self = Self { whole: 1000, fraction: 0 };
 
-    /// Rounded up, so that a column's record is not broken again and again.
+    /// Rounded up, so that the maximum seldom changes.
     pub fn at_least(whole: usize, fraction: usize) -> Self {
         let whole = if whole > 36 { whole } else { whole.next_multiple_of(6) };
         Self { whole: whole.min(1000) as u32, fraction: fraction.next_multiple_of(4).min(1000) as u32 }

@@ -1,6 +1,6 @@
 //! The many spellings of an account identifier.
 
-use crate::Error;
+use crate::error::Error;
 
 /// An account as a JWT names it, and the host that serves it.
 #[derive(Debug, Clone, PartialEq, Eq)]

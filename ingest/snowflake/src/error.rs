@@ -19,12 +19,12 @@ pub enum Remedy {
     RepairObjects,
     /// The request is over the size limit. The channel is still usable.
     TooLarge,
-    /// Nothing changes until someone acts.
+    /// Retrying does not help. The user must act.
     Fatal,
 }
 
 impl Remedy {
-    /// For a streaming code that decides by itself, whatever the HTTP status.
+    /// The remedy for a streaming error code, which takes precedence over the HTTP status.
     pub(crate) fn for_code(code: &str) -> Option<Self> {
         Some(match code {
             "ERR_GENERAL_EXCEPTION_RETRY_REQUEST" | "390701" => Self::Retry,
@@ -110,16 +110,8 @@ impl Error {
         sql_state: Option<String>,
         message: String,
     ) -> Self {
-        let remedy = Remedy::for_status(status);
-        Self(Box::new(Details {
-            remedy,
-            message,
-            action: None,
-            fix: None,
-            status: Some(status),
-            code,
-            sql_state,
-        }))
+        let Self(details) = Self::new(Remedy::for_status(status), message);
+        Self(Box::new(Details { status: Some(status), code, sql_state, ..*details }))
     }
 
     /// Names what failed, such as "open channel X". The innermost action stays.

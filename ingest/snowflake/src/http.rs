@@ -1,21 +1,21 @@
-//! Pooled connections, and replies read leniently: error bodies come in several shapes.
+//! HTTP clients and replies of bounded size. Snowflake's error bodies come in several shapes.
 
 use std::error::Error as _;
-use std::io::Read;
+use std::io::{self, Read};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
-use reqwest::{Certificate, Client, Proxy, RequestBuilder, Url};
+use reqwest::{Certificate, Client, Proxy, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Connection, Error, Remedy};
+use crate::error::{Error, Remedy};
+use crate::text::decode_text;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// Room for 4 MB on a slow link, and for the 45 s that the SQL API may hold a request.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
+/// Tokens and host names take a few kilobytes.
+pub(crate) const MAX_TOKEN_REPLY_BYTES: usize = 1 << 20;
 /// Under the minute after which load balancers drop an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 const MAX_QUOTED_CHARS: usize = 2000;
@@ -41,62 +41,96 @@ pub fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// A connection pool for `endpoint` and the hosts that it names.
-pub(crate) fn client(connection: &Connection, endpoint: &Url) -> Result<Client, Error> {
-    let mut builder = Client::builder()
-        .user_agent(concat!("snowsink/", env!("CARGO_PKG_VERSION")))
-        .default_headers(HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]))
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(REQUEST_TIMEOUT)
-        .pool_idle_timeout(IDLE_TIMEOUT);
-    if let Some(proxy) = &connection.proxy {
-        let malformed =
-            || Error::settings("`proxy` is not a URL; write it as http://[user:password@]host:port");
-        if proxy.split_once("://").is_some_and(|(scheme, _)| !matches!(scheme.trim(), "http" | "https")) {
-            return Err(malformed());
-        }
-        builder = builder.proxy(Proxy::all(proxy.trim()).map_err(|_| malformed())?);
-    } else if is_loopback(endpoint) {
-        builder = builder.no_proxy();
-    }
-    if let Some(pem) = &connection.ca_pem {
-        builder = builder.tls_certs_merge(certificates(pem)?);
-    }
-    builder.build().map_err(|error| Error::settings(format!("cannot set up TLS: {}", root_cause(&error))))
+/// How to reach a server: Snowflake, an identity provider or a schema registry.
+pub struct HttpSettings<'a> {
+    /// Replaces the proxy that the environment names.
+    pub proxy: Option<&'a str>,
+    /// The content of a `ca_file`.
+    pub ca_pem: Option<&'a [u8]>,
+    pub connect_timeout: Duration,
+    pub timeout: Duration,
 }
 
-/// Reads a `ca_file`, however it was saved.
-pub fn certificates(saved: &[u8]) -> Result<Vec<Certificate>, Error> {
+impl HttpSettings<'_> {
+    /// A connection pool that follows no redirects. For loopback it ignores the environment's proxy.
+    pub fn client(&self, is_loopback: bool) -> Result<Client, Error> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("snowsink/", env!("CARGO_PKG_VERSION")))
+            .default_headers(HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(self.connect_timeout)
+            .timeout(self.timeout)
+            .pool_idle_timeout(IDLE_TIMEOUT);
+        if let Some(proxy) = self.proxy {
+            let malformed =
+                || Error::settings("`proxy` is not a URL; write it as http://[user:password@]host:port");
+            if proxy.split_once("://").is_some_and(|(scheme, _)| !matches!(scheme.trim(), "http" | "https")) {
+                return Err(malformed());
+            }
+            builder = builder.proxy(Proxy::all(proxy.trim()).map_err(|_| malformed())?);
+        } else if is_loopback {
+            builder = builder.no_proxy();
+        }
+        if let Some(pem) = self.ca_pem {
+            builder = builder.tls_certs_merge(certificates(pem)?);
+        }
+        builder.build().map_err(|error| Error::settings(format!("cannot set up TLS: {}", root_cause(&error))))
+    }
+}
+
+/// One certificate in DER, or several in PEM.
+fn certificates(saved: &[u8]) -> Result<Vec<Certificate>, Error> {
     if let Ok(certificate) = Certificate::from_der(saved) {
         return Ok(vec![certificate]);
     }
-    // PEM is ASCII. Dropping the rest undoes byte-order marks and UTF-16.
-    let pem: Vec<u8> = saved.iter().copied().filter(|byte| matches!(byte, 1..=127)).collect();
-    Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+    let pem = decode_text(saved).map_err(|error| Error::settings(format!("`ca_file`: {error}")))?;
+    Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
         Error::settings("`ca_file` holds no certificate; give a PEM file with a BEGIN CERTIFICATE line")
     })
 }
 
-pub(crate) struct Reply {
-    pub status: u16,
-    body: Bytes,
+#[derive(Debug, thiserror::Error)]
+pub enum BodyError {
+    #[error(transparent)]
+    Connection(#[from] reqwest::Error),
+    #[error("more than {0} bytes")]
+    TooLarge(usize),
+    #[error("broken gzip: {0}")]
+    Gzip(#[from] io::Error),
 }
 
-/// Fails only if no whole answer came.
-pub(crate) async fn send(request: RequestBuilder) -> Result<Reply, Error> {
+/// The body of a reply, which may have `max_bytes` both before and after decompression.
+pub async fn read_body(mut response: Response, max_bytes: usize) -> Result<Vec<u8>, BodyError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > max_bytes {
+            return Err(BodyError::TooLarge(max_bytes));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    // Snowflake compresses the later partitions of a result whether or not that was asked for.
+    if !body.starts_with(&[0x1f, 0x8b]) {
+        return Ok(body);
+    }
+    let mut plain = Vec::new();
+    MultiGzDecoder::new(&body[..]).take(max_bytes as u64 + 1).read_to_end(&mut plain)?;
+    if plain.len() > max_bytes { Err(BodyError::TooLarge(max_bytes)) } else { Ok(plain) }
+}
+
+pub(crate) struct Reply {
+    pub status: u16,
+    body: Vec<u8>,
+}
+
+/// Any HTTP status is `Ok`. It fails only without a complete reply.
+pub(crate) async fn send(request: RequestBuilder, max_reply_bytes: usize) -> Result<Reply, Error> {
     let response = request.send().await.map_err(unanswered)?;
     let status = response.status().as_u16();
-    let mut body = response.bytes().await.map_err(unanswered)?;
-    // Later pages of a result are compressed whether or not that was asked for.
-    if body.starts_with(&[0x1f, 0x8b]) {
-        let mut plain = Vec::new();
-        flate2::read::MultiGzDecoder::new(&body[..])
-            .read_to_end(&mut plain)
-            .map_err(|error| Error::new(Remedy::Retry, format!("the reply is broken gzip: {error}")))?;
-        body = plain.into();
+    match read_body(response, max_reply_bytes).await {
+        Ok(body) => Ok(Reply { status, body }),
+        Err(BodyError::Connection(error)) => Err(unanswered(error)),
+        Err(error) => Err(Error::new(Remedy::Retry, format!("the reply is {error}"))),
     }
-    Ok(Reply { status, body })
 }
 
 fn unanswered(error: reqwest::Error) -> Error {
@@ -117,7 +151,7 @@ fn unanswered(error: reqwest::Error) -> Error {
              over PrivateLink the ingest host needs a DNS record of its own",
         )
     } else if error.is_timeout() {
-        Error::new(Remedy::Retry, format!("{host} did not answer within {} s", REQUEST_TIMEOUT.as_secs()))
+        Error::new(Remedy::Retry, format!("{host} did not answer in time"))
     } else {
         Error::new(Remedy::Retry, format!("the connection to {host} broke: {cause}"))
     }

@@ -1,15 +1,18 @@
-//! The user's RSA key, in whatever form it was saved, and the JWTs that it signs.
+//! The user's RSA key and the JWTs that it signs.
 
 use std::fmt;
+use std::io::Write;
 
-use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::pkey::{Id, PKey, Private};
 use openssl::rsa::Rsa;
 use openssl::sign::Signer;
 
-use crate::{Error, Secret};
+use crate::error::Error;
+use crate::secret::Secret;
+use crate::text::decode_text;
 
 const MIN_BITS: u32 = 2048;
 const MAKE_ONE: &str = "make one with `openssl genrsa 2048 | openssl pkcs8 -topk8 -nocrypt -out rsa_key.p8`";
@@ -21,18 +24,23 @@ pub struct PrivateKey {
 }
 
 impl PrivateKey {
-    /// Reads PKCS#8 or PKCS#1, plain or encrypted: as PEM, as its body alone, as DER, or as PEM in
-    /// base64. Line breaks may be missing or written `\n`, as environment variables leave them.
+    /// Reads PKCS#8 or PKCS#1, plain or encrypted: as PEM or DER, or as either of them in base64.
+    /// DER in base64 is the body of a PEM file, which is how Snowflake's Kafka connector takes a key.
     pub fn parse(bytes: &[u8], passphrase: Option<&str>) -> Result<Self, Error> {
-        let saved = Saved::read(bytes)?;
-        let key = match passphrase.filter(|passphrase| !passphrase.is_empty()) {
-            // A passphrase from a file ends in a line break that is seldom part of it.
-            Some(passphrase) => {
-                saved.open(Some(passphrase)).or_else(|_| saved.open(Some(Secret::new(passphrase).expose())))
+        // A passphrase from a file ends in a line break.
+        let passphrase = passphrase.unwrap_or_default().trim_end_matches(['\r', '\n']);
+        if is_der(bytes) {
+            return Self::checked(open(bytes, passphrase)?);
+        }
+        let text = decode_text(bytes).map_err(|error| Error::settings(error.to_string()))?;
+        let key = match text.trim() {
+            "" => return Err(Error::settings(format!("the private key is empty; {MAKE_ONE}"))),
+            pem if pem.contains("-----BEGIN") => pem.into(),
+            base64 => {
+                BASE64_STANDARD.decode(String::from_iter(base64.split_whitespace())).map_err(|_| damaged())?
             }
-            None => saved.open(None),
-        }?;
-        Self::checked(key)
+        };
+        Self::checked(open(&key, passphrase)?)
     }
 
     pub fn generate() -> Result<Self, Error> {
@@ -90,88 +98,22 @@ fn openssl_failed(error: ErrorStack) -> Error {
     Error::settings(format!("OpenSSL cannot use the private key: {error}"))
 }
 
-/// A key with the accidents of its saving removed.
-struct Saved {
-    der: Vec<u8>,
-    /// The cipher and salt of an encrypted PKCS#1 key, which PEM keeps in a header.
-    dek_info: Option<String>,
-}
-
-impl Saved {
-    fn read(bytes: &[u8]) -> Result<Self, Error> {
-        if is_der(bytes) {
-            return Ok(Self { der: bytes.to_vec(), dek_info: None });
-        }
-        // All that matters is ASCII. Dropping the rest undoes byte-order marks and UTF-16.
-        let ascii: String =
-            bytes.iter().filter(|byte| matches!(byte, 1..=127)).map(|&byte| char::from(byte)).collect();
-        let text = ascii.replace("\\r", "\n").replace("\\n", "\n");
-        let mut body = pem_body(&text)?;
-        let mut dek_info = None;
-        if let Some((_, header)) = body.split_once("DEK-Info:") {
-            let (value, rest) = header.trim_start().split_once(char::is_whitespace).ok_or_else(damaged)?;
-            dek_info = Some(value.to_owned());
-            body = rest;
-        }
-        let digits: String = body.chars().filter(|c| !c.is_whitespace() && !"\"'=".contains(*c)).collect();
-        if digits.is_empty() {
-            return Err(Error::settings(format!("the private key is empty; {MAKE_ONE}")));
-        }
-        let der = BASE64_STANDARD_NO_PAD.decode(digits).map_err(|_| damaged())?;
-        if der.windows(10).any(|window| window == b"-----BEGIN") {
-            return Self::read(&der);
-        }
-        Ok(Self { der, dek_info })
-    }
-
-    fn open(&self, passphrase: Option<&str>) -> Result<PKey<Private>, Error> {
-        if self.dek_info.is_none() {
-            if let Ok(key) = PKey::private_key_from_der(&self.der) {
-                return Ok(key);
-            }
-            if PKey::public_key_from_der(&self.der).is_ok() {
-                return Err(public_key_given());
-            }
-        }
-        // OpenSSL asks for the passphrase only once it has recognised an encrypted key.
-        let mut encrypted = false;
-        let supply = |buffer: &mut [u8]| {
-            encrypted = true;
-            let passphrase = passphrase.unwrap_or_default().as_bytes();
-            let length = passphrase.len().min(buffer.len());
-            buffer[..length].copy_from_slice(&passphrase[..length]);
-            Ok(length)
-        };
-        let opened = match &self.dek_info {
-            Some(dek_info) => {
-                PKey::private_key_from_pem_callback(self.pkcs1_pem(dek_info).as_bytes(), supply)
-            }
-            None => PKey::private_key_from_pkcs8_callback(&self.der, supply),
-        };
-        opened.map_err(|cause| match passphrase {
-            _ if !encrypted => damaged(),
-            None => Error::settings(
-                "the private key is encrypted; put its passphrase in SNOWFLAKE_PRIVATE_KEY_PASSPHRASE",
-            ),
-            Some(_) if cause.errors().iter().any(|error| error.reason() == Some("unsupported")) => {
-                Error::settings(
-                    "the private key is encrypted with an obsolete cipher; convert it with \
-                 `openssl pkcs8 -provider legacy -provider default -topk8 -v2 aes256 -in OLD -out NEW`",
-                )
-            }
-            Some(_) => Error::settings(
-                "the passphrase does not open the private key; check SNOWFLAKE_PRIVATE_KEY_PASSPHRASE or `private_key_passphrase_file`",
-            ),
-        })
-    }
-
-    fn pkcs1_pem(&self, dek_info: &str) -> String {
-        const LABEL: &str = "RSA PRIVATE KEY";
-        let lines: String = self.der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-        format!(
-            "-----BEGIN {LABEL}-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: {dek_info}\n\n{lines}-----END {LABEL}-----\n"
-        )
-    }
+/// `key` is PEM or DER.
+fn open(key: &[u8], passphrase: &str) -> Result<PKey<Private>, Error> {
+    // OpenSSL asks for the passphrase only once it has recognised an encrypted key.
+    let mut is_encrypted = false;
+    let supply = |mut buffer: &mut [u8]| {
+        is_encrypted = true;
+        Ok(buffer.write(passphrase.as_bytes()).unwrap_or_default())
+    };
+    let opened = if is_der(key) {
+        PKey::private_key_from_der(key).or_else(|_| PKey::private_key_from_pkcs8_callback(key, supply))
+    } else {
+        PKey::private_key_from_pem_callback(key, supply)
+    };
+    opened.map_err(
+        |cause| if is_encrypted { not_decrypted(&cause, passphrase) } else { not_a_private_key(key) },
+    )
 }
 
 /// Whether the bytes begin as an ASN.1 sequence with a long length, which no text does.
@@ -179,27 +121,39 @@ fn is_der(bytes: &[u8]) -> bool {
     matches!(bytes, [0x30, 0x81 | 0x82, ..])
 }
 
-/// What stands between the private key's BEGIN and END lines, or the whole text if it has none.
-fn pem_body(text: &str) -> Result<&str, Error> {
-    let blocks: Vec<(&str, &str)> =
-        text.split("-----BEGIN").skip(1).filter_map(|block| block.split_once("-----")).collect();
-    match blocks.iter().find(|(label, _)| label.contains("PRIVATE")) {
-        Some((label, _)) if label.contains("OPENSSH") => Err(Error::settings(
-            "the private key is in OpenSSH's format; convert a copy with `ssh-keygen -p -m PKCS8 -f COPY`",
-        )),
-        Some((_, rest)) => Ok(rest.split("-----").next().unwrap_or(rest)),
-        None if blocks.is_empty() => Ok(text),
-        None => Err(public_key_given()),
-    }
+fn not_decrypted(cause: &ErrorStack, passphrase: &str) -> Error {
+    let is_unsupported = |error: &openssl::error::Error| {
+        error.reason() == Some("unsupported") && error.library() == Some("digital envelope routines")
+    };
+    Error::settings(if passphrase.is_empty() {
+        "the private key is encrypted; put its passphrase in SNOWFLAKE_PRIVATE_KEY_PASSPHRASE"
+    } else if cause.errors().iter().any(is_unsupported) {
+        "the private key is encrypted with an obsolete cipher; convert it with \
+         `openssl pkcs8 -provider legacy -provider default -topk8 -v2 aes256 -in OLD -out NEW`"
+    } else {
+        "the passphrase does not open the private key; \
+         check SNOWFLAKE_PRIVATE_KEY_PASSPHRASE or `private_key_passphrase_file`"
+    })
 }
 
-fn public_key_given() -> Error {
-    Error::settings("this is a public key or a certificate; give the private key, usually rsa_key.p8")
+fn not_a_private_key(key: &[u8]) -> Error {
+    let pem = str::from_utf8(key).unwrap_or_default();
+    let is_other_pem = pem.contains("-----BEGIN") && !pem.contains("PRIVATE");
+    if is_other_pem || PKey::public_key_from_der(key).is_ok() {
+        Error::settings("this is a public key or a certificate; give the private key, usually rsa_key.p8")
+    } else if pem.contains("BEGIN OPENSSH") {
+        Error::settings(
+            "the private key is in OpenSSH's format; convert a copy with `ssh-keygen -p -m PKCS8 -f COPY`",
+        )
+    } else {
+        damaged()
+    }
 }
 
 fn damaged() -> Error {
     Error::settings(
-        "the private key is damaged or cut short; give the whole file, from its BEGIN PRIVATE KEY line to its END line",
+        "the private key is damaged or cut short; give the whole file with its line breaks and no indentation, \
+         or on one line the output of `base64 -w0 rsa_key.p8`",
     )
 }
 
@@ -234,20 +188,14 @@ mod tests {
     #[test]
     fn every_form_gives_the_same_key_however_it_was_saved() {
         for (pem, passphrase) in pem_forms() {
-            let body: Vec<&str> = pem.lines().filter(|line| !line.starts_with("-----")).collect();
-            let savings: [Vec<u8>; 10] = [
+            let savings: [Vec<u8>; 5] = [
                 pem.clone().into(),
                 format!("\u{feff}{}", pem.replace('\n', "\r\n")).into(),
                 format!("\u{feff}{pem}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-                format!("\"{}\"", pem.replace('\n', "\\n")).into(),
-                pem.replace('\n', " ").into(),
-                pem.replace('\n', "\n    ").into(),
                 format!(
                     "Bag Attributes\n-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n{pem}"
                 )
                 .into(),
-                body.join("\n").into(),
-                body.join(" ").into(),
                 BASE64_STANDARD.encode(&pem).into(),
             ];
             for (index, saved) in savings.iter().enumerate() {
@@ -258,6 +206,28 @@ mod tests {
         }
         for der in [KEY.key.private_key_to_der(), KEY.key.private_key_to_pkcs8()] {
             assert_eq!(PrivateKey::parse(&der.unwrap(), None).unwrap().fingerprint(), KEY.fingerprint());
+        }
+    }
+
+    #[test]
+    fn the_body_of_a_pem_file_is_enough() {
+        for (pem, passphrase) in &pem_forms()[..4] {
+            let body: Vec<&str> = pem.lines().filter(|line| !line.starts_with("-----")).collect();
+            for separator in ["\n", " ", ""] {
+                let key = PrivateKey::parse(body.join(separator).as_bytes(), *passphrase).unwrap();
+                assert_eq!(key.fingerprint(), KEY.fingerprint());
+            }
+        }
+    }
+
+    #[test]
+    fn mangled_pem_is_refused_with_the_fix() {
+        for (pem, passphrase) in pem_forms() {
+            for line_break in ["\\n", " ", "\n    "] {
+                assert!(refusal(pem.replace('\n', line_break), passphrase).contains("with its line breaks"));
+            }
+            let unmarked: Vec<u8> = pem.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            assert!(refusal(unmarked, passphrase).contains("save it as UTF-8"));
         }
     }
 

@@ -108,7 +108,7 @@ fn float(value: f64) -> String {
     match value {
         f64::INFINITY => "Infinity".to_owned(),
         f64::NEG_INFINITY => "-Infinity".to_owned(),
-        _ => ryu::Buffer::new().format(value).to_owned(),
+        _ => zmij::Buffer::new().format(value).to_owned(),
     }
 }
 
@@ -160,7 +160,7 @@ mod tests {
                 r#""85070591730234615865843651857942052863""#,
             ),
             ("fixed", 2, "1.50", r#""1.50""#),
-            ("real", 0, "1e+300", "1e300"),
+            ("real", 0, "1e300", "1e+300"),
             ("real", 0, "NaN", r#""NaN""#),
             ("real", 0, "-inf", r#""-Infinity""#),
             ("boolean", 0, "1", "true"),

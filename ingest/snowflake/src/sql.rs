@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::RequestBuilder;
 use serde::Deserialize;
@@ -12,14 +13,19 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
+use crate::error::{Error, Remedy};
 use crate::http::Reply;
-use crate::session::Shared;
-use crate::{Error, Remedy, ResultColumn, Rows};
+use crate::rows::{ResultColumn, Rows};
+use crate::sign_in::Authenticator;
 
-/// With the pauses between them, about ten seconds.
-const MAX_ATTEMPTS: u32 = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// Eight attempts in about ten seconds.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(60))
+    .with_max_delay(Duration::from_millis(2400))
+    .with_max_times(7)
+    .with_jitter();
+/// One partition of a result. Most have some megabytes, but a single value may have 128 MB before escaping.
+const MAX_REPLY_BYTES: usize = 512 << 20;
 /// How long after its timeout a statement that Snowflake has not cancelled is given up.
 const TIMEOUT_GRACE: Duration = Duration::from_secs(60);
 /// The warehouse, database or schema of the request's context is missing or not granted.
@@ -37,7 +43,7 @@ pub enum BinaryFormat {
 
 #[derive(Clone)]
 pub struct SqlClient {
-    session: Arc<Shared>,
+    auth: Arc<Authenticator>,
 }
 
 #[derive(Deserialize)]
@@ -72,14 +78,14 @@ struct LaterPage {
 }
 
 impl SqlClient {
-    pub(crate) fn new(session: Arc<Shared>) -> Self {
-        Self { session }
+    pub(crate) fn new(auth: Arc<Authenticator>) -> Self {
+        Self { auth }
     }
 
-    /// Runs one statement and fetches its whole result. Passing faults are retried for about ten
+    /// Runs one statement and fetches its whole result. Transient errors are retried for about ten
     /// seconds, in a way that never runs a finished statement again.
     pub async fn execute(&self, sql: &str) -> Result<Rows, Error> {
-        let timeout = self.session.connection.statement_timeout;
+        let timeout = self.auth.connection.statement_timeout;
         let deadline =
             timeout.and_then(|timeout| Instant::now().checked_add(timeout.saturating_add(TIMEOUT_GRACE)));
         let mut body = self.request_body(sql);
@@ -112,7 +118,7 @@ impl SqlClient {
     }
 
     fn request_body(&self, sql: &str) -> Value {
-        let Shared { connection, role, .. } = &*self.session;
+        let Authenticator { connection, role, .. } = &*self.auth;
         let mut body = json!({ "statement": sql });
         let context = [
             ("database", &connection.database),
@@ -133,11 +139,11 @@ impl SqlClient {
     }
 
     async fn submit(&self, body: &Value) -> Result<Reply, Error> {
-        let url = self.session.account_url(&format!("/api/v2/statements?requestId={}", Uuid::new_v4()));
+        let url = self.auth.account_url(&format!("/api/v2/statements?requestId={}", Uuid::new_v4()));
         let sent_before = AtomicBool::new(false);
         let request = || {
             let retry = if sent_before.swap(true, Ordering::Relaxed) { "&retry=true" } else { "" };
-            self.session.http.post(format!("{url}{retry}")).json(body)
+            self.auth.http.post(format!("{url}{retry}")).json(body)
         };
         self.send(request, |_| false).await
     }
@@ -147,10 +153,10 @@ impl SqlClient {
             return Ok(reply);
         }
         let url = self.statement_url(reply.field(&["statementHandle"]).as_deref())?;
-        let mut polls = 0;
+        let mut pauses = BACKOFF.without_max_times().build();
         while reply.status != 200 {
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
-                let cancel = || self.session.http.post(format!("{url}/cancel")).json(&json!({}));
+                let cancel = || self.auth.http.post(format!("{url}/cancel")).json(&json!({}));
                 let outcome =
                     self.send(cancel, |_| false).await.map_or("could not be cancelled", |_| "was cancelled");
                 return Err(timed_out(Error::new(
@@ -158,9 +164,8 @@ impl SqlClient {
                     format!("the statement ran too long and {outcome}"),
                 )));
             }
-            sleep(pause(polls)).await;
-            polls += 1;
-            reply = self.send(|| self.session.http.get(&url), |status| status == 429).await?;
+            sleep(pauses.next().expect("the pauses never end")).await;
+            reply = self.send(|| self.auth.http.get(&url), |status| status == 429).await?;
         }
         Ok(reply)
     }
@@ -169,7 +174,7 @@ impl SqlClient {
         let FirstPage { statement_handle, result_set_meta_data: metadata, mut data } = first;
         for page in 1..metadata.partition_info.len() {
             let url = format!("{}?partition={page}", self.statement_url(statement_handle.as_deref())?);
-            let reply = self.send(|| self.session.http.get(&url), |_| false).await?;
+            let reply = self.send(|| self.auth.http.get(&url), |_| false).await?;
             data.extend(reply.json::<LaterPage>()?.data);
         }
         if let Some(announced) = metadata.num_rows.filter(|&announced| announced > data.len()) {
@@ -185,41 +190,32 @@ impl SqlClient {
     fn statement_url(&self, handle: Option<&str>) -> Result<String, Error> {
         const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
         let handle = handle.ok_or_else(|| Error::new(Remedy::Retry, "the reply has no statement handle"))?;
-        Ok(self.session.account_url(&format!("/api/v2/statements/{}", utf8_percent_encode(handle, ESCAPED))))
+        Ok(self.auth.account_url(&format!("/api/v2/statements/{}", utf8_percent_encode(handle, ESCAPED))))
     }
 
-    /// Repeats `request` through passing faults, until it gets a 2xx or a status that is `expected`.
+    /// Repeats `request` through transient errors, until it gets a 2xx or a status that is `expected`.
     async fn send(
         &self,
         request: impl Fn() -> RequestBuilder,
         expected: fn(u16) -> bool,
     ) -> Result<Reply, Error> {
-        let mut attempts = 0;
-        loop {
-            let error = match self.session.send_to_account(|bearer| bearer.authorize(request())).await {
-                Ok(reply) if reply.is_success() || expected(reply.status) => return Ok(reply),
-                // With a handle, a 408 is the statement's timeout and not the request's.
-                Ok(reply) if reply.status == 408 && reply.field(&["statementHandle"]).is_some() => {
-                    return Err(timed_out(reply.refusal()));
-                }
-                Ok(reply) => self.session.explain(reply.refusal()),
-                Err(error) => error,
-            };
-            attempts += 1;
-            if error.remedy() != Remedy::Retry || attempts == MAX_ATTEMPTS {
-                return Err(error);
-            }
-            tracing::debug!("SQL request failed, and is tried again: {error}");
-            sleep(pause(attempts - 1)).await;
-        }
+        // With a handle, a 408 is the statement's timeout and not the request's, so it is not retried.
+        let is_timeout = |reply: &Reply| reply.status == 408 && reply.field(&["statementHandle"]).is_some();
+        let attempt = || async {
+            let reply =
+                self.auth.send_to_account(|bearer| bearer.authorize(request()), MAX_REPLY_BYTES).await?;
+            let is_final = reply.is_success() || expected(reply.status) || is_timeout(&reply);
+            if is_final { Ok(reply) } else { Err(self.auth.explain(reply.refusal())) }
+        };
+        let reply = attempt
+            .retry(BACKOFF)
+            .when(|error| error.remedy() == Remedy::Retry)
+            .notify(|error, _| tracing::debug!("SQL request failed, and is tried again: {error}"))
+            .await?;
+        if is_timeout(&reply) { Err(timed_out(reply.refusal())) } else { Ok(reply) }
     }
 }
 
 fn timed_out(error: Error) -> Error {
     error.with_fix("raise the statement timeout, or use a larger warehouse")
-}
-
-fn pause(earlier_pauses: u32) -> Duration {
-    let full = FIRST_PAUSE.saturating_mul(1 << earlier_pauses.min(16)).min(LONGEST_PAUSE);
-    full.mul_f64(0.75 + fastrand::f64() / 4.0)
 }

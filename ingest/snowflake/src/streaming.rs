@@ -10,10 +10,14 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use crate::error::{Error, Remedy};
 use crate::http::{self, Reply};
-use crate::session::Shared;
-use crate::{Error, ObjectName, Remedy, quote};
+use crate::name::ObjectName;
+use crate::quote;
+use crate::sign_in::Authenticator;
 
+/// The longest reply has 100 channel statuses, each with an error message.
+const MAX_REPLY_BYTES: usize = 16 << 20;
 /// Snowflake caps the channels of one status request, at a number that it does not publish.
 const CHANNELS_PER_STATUS_REQUEST: usize = 100;
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
@@ -52,8 +56,6 @@ pub struct ChannelStatus {
     pub rows_inserted: u64,
     pub rows_error_count: u64,
     pub last_error_message: Option<String>,
-    /// The token at or before which the last rejected row lies.
-    pub last_error_offset: Option<String>,
 }
 
 impl ChannelStatus {
@@ -73,7 +75,6 @@ impl ChannelStatus {
             rows_inserted: count(&["rows_inserted"]),
             rows_error_count: count(&["rows_error_count", "rows_errors"]),
             last_error_message: http::field(status, &["last_error_message"]),
-            last_error_offset: http::field(status, &["last_error_offset_upper_bound"]),
         }
     }
 }
@@ -82,17 +83,17 @@ impl ChannelStatus {
 /// retries, by [`Error::remedy`].
 #[derive(Clone)]
 pub struct StreamingClient {
-    session: Arc<Shared>,
+    auth: Arc<Authenticator>,
 }
 
 impl StreamingClient {
-    pub(crate) fn new(session: Arc<Shared>) -> Self {
-        Self { session }
+    pub(crate) fn new(auth: Arc<Authenticator>) -> Self {
+        Self { auth }
     }
 
     /// Signs in without touching a channel, and returns the address of the ingest host.
     pub async fn ingest_url(&self) -> Result<String, Error> {
-        Ok(self.session.ingest().await?.origin.clone())
+        Ok(self.auth.ingest().await?.origin.clone())
     }
 
     /// Fences the channel's previous writer and discards its uncommitted rows.
@@ -109,7 +110,7 @@ impl StreamingClient {
         }
         let opened = async {
             let reply =
-                self.send(|origin, _| self.session.http.put(format!("{origin}{path}")).json(&body)).await?;
+                self.send(|origin, _| self.auth.http.put(format!("{origin}{path}")).json(&body)).await?;
             let opened: Value = reply.json()?;
             // Without a status, "no committed token" would be a guess that doubles every row.
             if !opened["channel_status"].is_object() {
@@ -143,7 +144,7 @@ impl StreamingClient {
             // Not form encoding, whose `+` for a space not every server reads back.
             let query =
                 query.map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, ESCAPED_IN_PATH)));
-            (self.session.http.post(format!("{origin}{path}?{}", query.join("&"))))
+            (self.auth.http.post(format!("{origin}{path}?{}", query.join("&"))))
                 .header(CONTENT_TYPE, "application/x-ndjson")
                 .header(CONTENT_ENCODING, "zstd")
                 .header("x-snowflake-uncompressed-content-length", append.uncompressed_len)
@@ -182,8 +183,7 @@ impl StreamingClient {
         // Open folds a channel's name to upper case, and this call does not.
         let stored_names: Vec<String> = channels.iter().map(|name| name.to_uppercase()).collect();
         let body = json!({ "channel_names": stored_names });
-        let reply =
-            self.send(|origin, _| self.session.http.post(format!("{origin}{path}")).json(&body)).await?;
+        let reply = self.send(|origin, _| self.auth.http.post(format!("{origin}{path}")).json(&body)).await?;
         let reply: Value = reply.json()?;
         let found = reply["channel_statuses"]
             .as_object()
@@ -203,10 +203,7 @@ impl StreamingClient {
         let is_gone = |code: &str| {
             code == "ERR_CHANNEL_NO_LONGER_EXISTS" || code.starts_with("ERR_CHANNEL_DOES_NOT_EXIST")
         };
-        match self
-            .send(|origin, _| self.session.http.delete(format!("{origin}{path}")).json(&json!({})))
-            .await
-        {
+        match self.send(|origin, _| self.auth.http.delete(format!("{origin}{path}")).json(&json!({}))).await {
             Err(error) if !error.code().is_some_and(is_gone) => {
                 Err(error.during(format!("drop channel {channel} of {pipe}")))
             }
@@ -218,8 +215,10 @@ impl StreamingClient {
     async fn send(&self, request: impl Fn(&str, u32) -> RequestBuilder) -> Result<Reply, Error> {
         let mut attempt = 0;
         loop {
-            let ingest = self.session.ingest().await?;
-            let reply = http::send(ingest.bearer.authorize(request(&ingest.origin, attempt))).await?;
+            let ingest = self.auth.ingest().await?;
+            let reply =
+                http::send(ingest.bearer.authorize(request(&ingest.origin, attempt)), MAX_REPLY_BYTES)
+                    .await?;
             if reply.is_success() {
                 return Ok(reply);
             }
@@ -229,7 +228,7 @@ impl StreamingClient {
             let explained = refusal.code().and_then(Remedy::for_code).is_some();
             let token_refused = reply.status == 401 || (reply.status == 403 && !explained);
             if token_refused || reply.status == 410 || (reply.status == 404 && !explained) {
-                self.session.forget_ingest(&ingest);
+                self.auth.forget_ingest(&ingest);
             }
             if !token_refused || attempt > 0 {
                 return Err(advise(refusal.with_remedy(remedy)));

@@ -8,13 +8,14 @@ use reqwest::RequestBuilder;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::http::Reply;
-use crate::{Error, Remedy, Secret};
+use crate::error::Error;
+use crate::oauth::Grant;
+use crate::secret::Secret;
 
 /// For a token that does not say. The shortest lifetime reported for Snowflake's is ten minutes.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 const MAX_LIFETIME: Duration = Duration::from_secs(3600);
-/// How long a failed renewal answers for everyone, so that 2,000 channels do not each try in turn.
+/// How long all callers get the error of a failed renewal, so that 2,000 channels do not each try in turn.
 const FAILURE_MEMORY: Duration = Duration::from_millis(250);
 /// The pause between attempts to renew a value that is still good.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
@@ -32,19 +33,13 @@ impl Bearer {
     }
 
     /// The token that a token endpoint granted, and how long it lasts.
-    pub fn granted(reply: &Reply) -> Result<(Self, Duration), Error> {
-        let token = reply
-            .text_or_field(&["token", "access_token"])
-            .filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))
-            .ok_or_else(|| Error::new(Remedy::Retry, "the reply holds no token"))?;
-        let stated =
-            reply.field(&["expires_in"]).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
-        let lifetime = jwt_lifetime(&token).into_iter().chain(stated).min().unwrap_or(ASSUMED_LIFETIME);
-        Ok((Self { token: token.into(), kind: "OAUTH" }, lifetime.min(MAX_LIFETIME)))
+    pub fn granted(Grant { token, expires_in }: Grant) -> (Self, Duration) {
+        let lifetime = jwt_lifetime(token.expose()).into_iter().chain(expires_in).min();
+        (Self { token, kind: "OAUTH" }, lifetime.unwrap_or(ASSUMED_LIFETIME).min(MAX_LIFETIME))
     }
 }
 
-/// What a JWT says of itself. Its signature is not checked.
+/// The claims of a JWT. Its signature is not checked.
 pub fn jwt_claims(token: &str) -> Option<serde_json::Value> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
     serde_json::from_slice(&claims).ok()
@@ -61,7 +56,7 @@ fn jwt_lifetime(token: &str) -> Option<Duration> {
 }
 
 /// A value with a lifetime, fetched by one caller on behalf of all.
-pub(crate) struct Renewed<T> {
+pub(crate) struct TokenCache<T> {
     held: std::sync::Mutex<Option<Held<T>>>,
     /// Locked for the length of a fetch. Holds the last failure and when it came.
     fetching: Mutex<Option<(Error, Instant)>>,
@@ -73,13 +68,13 @@ struct Held<T> {
     expires_at: Instant,
 }
 
-impl<T> Default for Renewed<T> {
+impl<T> Default for TokenCache<T> {
     fn default() -> Self {
         Self { held: std::sync::Mutex::new(None), fetching: Mutex::new(None) }
     }
 }
 
-impl<T> Renewed<T> {
+impl<T> TokenCache<T> {
     /// `fetch` runs once four fifths of the lifetime have passed. Until the end of it, neither a
     /// slow fetch nor a failed one holds up the other callers.
     pub async fn get(
@@ -142,14 +137,15 @@ impl<T> Renewed<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::Remedy;
 
     fn jwt(claims: &str) -> String {
         format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims))
     }
 
     /// A cache whose value 1 is due for renewal and has `left` to live.
-    fn ageing(left: Duration) -> Renewed<u32> {
-        let cache = Renewed::default();
+    fn ageing(left: Duration) -> TokenCache<u32> {
+        let cache = TokenCache::default();
         *cache.held() =
             Some(Held { value: Arc::new(1), renew_at: Instant::now(), expires_at: Instant::now() + left });
         cache
@@ -183,7 +179,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_late_refusal_of_the_old_value_keeps_the_new_one() {
-        let cache = Renewed::default();
+        let cache = TokenCache::default();
         let old = cache.get(async { Ok((1, MAX_LIFETIME)) }).await.unwrap();
         cache.discard(&old);
         cache.get(async { Ok((2, MAX_LIFETIME)) }).await.unwrap();

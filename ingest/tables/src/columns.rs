@@ -2,7 +2,7 @@
 
 use snowsink_model::{Column, ColumnType, meta};
 
-use crate::mark::{self, ColumnMark};
+use crate::comment::{self, ColumnComment};
 use snowsink_snowflake::quote;
 
 const DEFAULT_VARCHAR_CHARS: u32 = 16_777_216;
@@ -43,10 +43,11 @@ impl Described {
             "VARIANT" => (ColumnType::Variant, 0),
             _ => (ColumnType::Other, 0),
         };
-        let mark =
-            ColumnMark::parse(comment).unwrap_or(ColumnMark { source: name.into(), ty: String::new() });
+        let comment =
+            ColumnComment::parse(comment).unwrap_or(ColumnComment { source: name.into(), ty: String::new() });
         let limit = size.filter(|size| *size < full_size);
-        let column = Column { name: name.into(), ty, limit, source_name: mark.source, source_type: mark.ty };
+        let column =
+            Column { name: name.into(), ty, limit, source_name: comment.source, source_type: comment.ty };
         if ty == ColumnType::Other || size.is_some_and(|size| size > full_size) {
             return Self { column, declared: shown.into() };
         }
@@ -73,8 +74,8 @@ impl Described {
         if !self.is_source() {
             return definition;
         }
-        let mark = ColumnMark { source: source_name.clone(), ty: source_type.clone() };
-        format!("{definition} COMMENT {}", mark::comment(&mark))
+        let comment = ColumnComment { source: source_name.clone(), ty: source_type.clone() };
+        format!("{definition} COMMENT {}", comment::literal(&comment))
     }
 
     pub fn definition(&self) -> String {

@@ -6,8 +6,8 @@ use snowsink_model::Key;
 use snowsink_snowflake::quote::identifier;
 
 use crate::error::{DdlError, NOT_GRANTED};
-use crate::observe::{Derived, Execute, Intake, Observer, Pipe};
-use crate::plan::{self, Arrival, Context, MISSED_ROWS, Planner, Step, Way};
+use crate::observe::{ChangelogObjects, Derived, Execute, Observer, Pipe};
+use crate::plan::{self, Arrival, Context, MISSED_ROWS, Planner, Step, Strategy};
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
 use crate::sql::Model;
@@ -22,10 +22,10 @@ pub(crate) const HISTORY: usize = 1;
 /// How a table was left.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settled {
-    pub intake: Intake,
+    pub objects: ChangelogObjects,
     pub source: Source,
     pub derived: Derived,
-    pub refused: Vec<Way>,
+    pub refused: Vec<Strategy>,
     /// What is wrong with `T`, and with the history. Each is then left alone; the rest goes on.
     pub failures: [Option<DdlError>; 2],
     /// Why a table that has now been resumed or rebuilt had stopped.
@@ -113,7 +113,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
     fn model(&self) -> Option<Model<'_>> {
         let spec = self.observer.spec;
         (spec.mode() != CurrentMode::None || spec.history)
-            .then(|| spec.model(&self.state.intake, &self.state.source))?
+            .then(|| spec.model(&self.state.objects, &self.state.source))?
     }
 
     fn surveying(&self) -> String {
@@ -146,8 +146,8 @@ impl<'a, S: Execute> Convergence<'a, S> {
     /// of the `T` that we saw.
     async fn look(&mut self) -> Result<Vec<Step>, DdlError> {
         let derived = self.observer.derived(false).await;
-        let intake = self.observer.intake_with(self.seen_pipe.take()).await?;
-        self.seen_pipe = intake.pipe.clone().filter(|_| intake.first_topic().is_some());
+        let objects = self.observer.changelog_objects_with(self.seen_pipe.take()).await?;
+        self.seen_pipe = objects.pipe.clone().filter(|_| objects.first_topic().is_some());
         match derived {
             Ok(derived) => self.state.derived = derived,
             Err(error) => self.state.failures = [Some(error.clone()), Some(error)],
@@ -166,9 +166,14 @@ impl<'a, S: Execute> Convergence<'a, S> {
         {
             self.state.source.join(kept);
         }
-        let plan =
-            plan::intake(self.observer.spec, self.arrival, &intake, &self.state.source, &self.context)?;
-        (self.state.intake, self.state.source) = (plan.after, plan.source);
+        let plan = plan::changelog_objects(
+            self.observer.spec,
+            self.arrival,
+            &objects,
+            &self.state.source,
+            &self.context,
+        )?;
+        (self.state.objects, self.state.source) = (plan.after, plan.source);
         Ok(plan.steps)
     }
 
@@ -202,7 +207,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
             self.context.rebuild = Some(MISSED_ROWS);
         }
         self.context.build = uuid::Uuid::new_v4().simple().to_string();
-        let (Some(model), Some(changelog)) = (self.model(), &self.state.intake.changelog) else {
+        let (Some(model), Some(changelog)) = (self.model(), &self.state.objects.changelog) else {
             return Ok(Vec::new());
         };
         let (derived, spec) = (&self.state.derived, self.observer.spec);
@@ -215,7 +220,10 @@ impl<'a, S: Execute> Convergence<'a, S> {
         };
         if let Some((step, old)) = steps.iter().find(|step| step.replaces).zip(old.as_ref()) {
             self.observer.check_protection(&name, old.kind, &step.action).await?;
-            if part == CURRENT && step.way != Some(Way::BackfillFromClone) && !self.context.accepts_loss {
+            if part == CURRENT
+                && step.strategy != Some(Strategy::BackfillFromClone)
+                && !self.context.accepts_loss
+            {
                 self.observer.check_rows(&model, old, &step.action).await?;
             }
         }
@@ -227,7 +235,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
 
     /// A table that needs a rebuild and cannot have it keeps its rows, rather than take new ones wrongly.
     async fn stop_outdated(&self) {
-        let (Some(model), Some(changelog)) = (self.model(), &self.state.intake.changelog) else { return };
+        let (Some(model), Some(changelog)) = (self.model(), &self.state.objects.changelog) else { return };
         let planner =
             Planner { model: &model, changelog, derived: &self.state.derived, context: &self.context };
         if let Some(step) = planner.suspend_outdated()
@@ -241,14 +249,15 @@ impl<'a, S: Execute> Convergence<'a, S> {
         if !self.run(steps).await? {
             return Ok(());
         }
-        let is_redefined =
-            |step: &Step| matches!(step.way, Some(Way::CreateOrAlter | Way::BackfillFromClone));
+        let is_redefined = |step: &Step| {
+            matches!(step.strategy, Some(Strategy::CreateOrAlter | Strategy::BackfillFromClone))
+        };
         if part == HISTORY {
             self.context.rebuild_history = false;
         } else if self.context.rebuild.take().is_some() {
             self.defined_for = None;
         } else if steps.iter().any(is_redefined) && self.defined_for.is_none() {
-            let columns = self.state.intake.changelog.iter().flat_map(|changelog| &changelog.columns);
+            let columns = self.state.objects.changelog.iter().flat_map(|changelog| &changelog.columns);
             let rules =
                 self.model().map(|model| model.rules()).unwrap_or_default().into_iter().map(|(name, _)| name);
             self.defined_for = Some(columns.map(|column| column.name().into()).chain(rules).collect());
@@ -262,7 +271,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
     /// The same goes for what another process added while we redefined `T`: we may have undone it.
     async fn has_missed_rows(&self) -> Result<bool, DdlError> {
         let (Some(old), Some(model), Some(changelog)) =
-            (self.state.derived.definition(), self.model(), &self.state.intake.changelog)
+            (self.state.derived.definition(), self.model(), &self.state.objects.changelog)
         else {
             return Ok(false);
         };
@@ -303,11 +312,11 @@ impl<'a, S: Execute> Convergence<'a, S> {
             if let Some(undo) = &step.undo {
                 drop(self.observer.run(String::new, undo).await);
             }
-            match step.way {
-                Some(Way::AddColumn) if error.sql_code() != Some(NOT_GRANTED) => return Err(error),
-                Some(way) if way == Way::AddColumn || error.is_refusal() => {
+            match step.strategy {
+                Some(Strategy::AddColumn) if error.sql_code() != Some(NOT_GRANTED) => return Err(error),
+                Some(strategy) if strategy == Strategy::AddColumn || error.is_refusal() => {
                     tracing::warn!("{error}; trying another way");
-                    self.context.refused.push(way);
+                    self.context.refused.push(strategy);
                     return Ok(false);
                 }
                 _ => return Err(error),
@@ -331,8 +340,12 @@ impl<S: Execute> Observer<'_, S> {
 
 impl TableSpec {
     /// `None` until there is a changelog and its key is known.
-    pub(crate) fn model<'a>(&'a self, intake: &'a Intake, source: &'a Source) -> Option<Model<'a>> {
-        let first_topic = intake.first_topic().unwrap_or_default();
-        Model::new(self, &intake.changelog.as_ref()?.columns, source, first_topic)
+    pub(crate) fn model<'a>(
+        &'a self,
+        objects: &'a ChangelogObjects,
+        source: &'a Source,
+    ) -> Option<Model<'a>> {
+        let first_topic = objects.first_topic().unwrap_or_default();
+        Model::new(self, &objects.changelog.as_ref()?.columns, source, first_topic)
     }
 }

@@ -1,5 +1,10 @@
 use snowsink_snowflake::{Error, ObjectName, Remedy};
 
+/// A setting of a table is not valid. The message names it, and the fix.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidSpec(pub(crate) String);
+
 /// Why a table's objects could not be read or changed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum DdlError {

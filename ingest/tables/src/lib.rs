@@ -3,24 +3,26 @@
 //! `observe` reads what exists, `plan` turns that and the wanted state into statements, and `converge` runs
 //! them and looks again until none is left. No step relies on an earlier one having been ours, which is
 //! what makes a crash or a second process safe. `source` keeps what the records have told, `migrations`
-//! reads the source's migrations from that, and `sql` has the merge rules.
+//! reads the source's migrations from that, and `sql` has the merge rules. `queries` has all other SQL.
 
 mod columns;
+mod comment;
 mod converge;
 mod error;
 mod health;
-mod mark;
 mod migrations;
 mod observe;
 mod plan;
+pub mod queries;
 mod run;
 mod safety;
 mod schedule;
 mod source;
 mod spec;
 mod sql;
+mod validate;
 
-pub use error::DdlError;
+pub use error::{DdlError, InvalidSpec};
 pub use health::{Health, Status};
 pub use observe::Execute;
 pub use plan::{DropPlan, Step};

@@ -3,8 +3,8 @@
 use snowsink_model::Column;
 
 use crate::columns::Described;
+use crate::comment::{Definition, ObjectComment, Owner, fingerprint_of_body};
 use crate::error::{DdlError, changes_are_lost};
-use crate::mark::{Definition, Mark, Owner, fingerprint_of_body};
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
 use snowsink_snowflake::{Error, ObjectName, Row, Rows, SqlClient, quote};
@@ -32,10 +32,10 @@ pub(crate) struct Changelog {
 }
 
 impl Changelog {
-    /// What its mark records, if it is ours.
+    /// What its comment records, if it is ours.
     pub fn source(&self) -> Option<&Source> {
         match &self.owner {
-            Owner::Us(Mark::Changelog(source)) => Some(source),
+            Owner::Us(ObjectComment::Changelog(source)) => Some(source),
             _ => None,
         }
     }
@@ -51,18 +51,18 @@ pub(crate) struct Pipe {
     pub definition: String,
 }
 
-/// The objects that take rows in.
+/// The changelog and the pipe that loads it.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Intake {
+pub(crate) struct ChangelogObjects {
     pub changelog: Option<Changelog>,
     pub pipe: Option<Pipe>,
 }
 
-impl Intake {
+impl ChangelogObjects {
     /// The first topic that the pipe has taken.
     pub fn first_topic(&self) -> Option<&str> {
         match &self.pipe.as_ref()?.owner {
-            Owner::Us(Mark::Pipe { topic, .. }) if !topic.is_empty() => Some(topic),
+            Owner::Us(ObjectComment::Pipe { topic, .. }) if !topic.is_empty() => Some(topic),
             _ => None,
         }
     }
@@ -125,7 +125,7 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub fn is_held(&self, now_ms: i64) -> bool {
-        matches!(&self.owner, Owner::Us(Mark::Stream(mark)) if mark.held_until_ms > Some(now_ms))
+        matches!(&self.owner, Owner::Us(ObjectComment::Stream(comment)) if comment.held_until_ms > Some(now_ms))
     }
 }
 
@@ -191,12 +191,12 @@ impl<S: Execute> Observer<'_, S> {
         Ok(rows.iter().map(column).collect())
     }
 
-    pub async fn intake(&self) -> Result<Intake, DdlError> {
-        self.intake_with(None).await
+    pub async fn changelog_objects(&self) -> Result<ChangelogObjects, DdlError> {
+        self.changelog_objects_with(None).await
     }
 
     /// Does not look for the pipe if it is given.
-    pub async fn intake_with(&self, known: Option<Pipe>) -> Result<Intake, DdlError> {
+    pub async fn changelog_objects_with(&self, known: Option<Pipe>) -> Result<ChangelogObjects, DdlError> {
         let pipe = |row: Row<'_>| Pipe { owner: owner(&row), definition: text(&row, "definition").into() };
         let pipe = match known {
             None => self.show_one("PIPES", &self.spec.pipe(), pipe).await?,
@@ -215,7 +215,7 @@ impl<S: Execute> Observer<'_, S> {
         if let Some(changelog) = &mut changelog {
             changelog.columns = self.describe(&name).await?;
         }
-        Ok(Intake { changelog, pipe })
+        Ok(ChangelogObjects { changelog, pipe })
     }
 
     /// Reads what the table's mode has or had, or with `everything` what any mode can have.

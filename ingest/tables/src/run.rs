@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use snowsink_model::{Column, Key, Shape, meta};
 
+use crate::comment::{Definition, ObjectComment, Owner};
 use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
 use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
 use crate::health::{Health, Status, health};
-use crate::mark::{Definition, Mark, Owner};
 use crate::observe::{Changelog, Execute, Kind, Observer};
 use crate::plan::{self, Arrival, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, Step};
 use crate::schedule::Schedule;
@@ -87,14 +87,14 @@ impl<S: Execute> Ddl<S> {
     }
 
     async fn loadable(&self, spec: &TableSpec) -> Result<Option<Changelog>, DdlError> {
-        let intake = self.observer(spec).intake().await?;
-        plan::intake(spec, None, &intake, &Source::default(), &Context::default())?;
-        Ok(intake.changelog.filter(|_| intake.pipe.is_some()))
+        let objects = self.observer(spec).changelog_objects().await?;
+        plan::changelog_objects(spec, None, &objects, &Source::default(), &Context::default())?;
+        Ok(objects.changelog.filter(|_| objects.pipe.is_some()))
     }
 
     /// The topic that made the table's pipe, by which a command finds the table's settings.
     pub async fn first_topic(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
-        Ok(self.observer(spec).intake().await?.first_topic().map(String::from))
+        Ok(self.observer(spec).changelog_objects().await?.first_topic().map(String::from))
     }
 
     /// Makes every object ready for rows of `shape`. A column that exists with another type is returned as it is.
@@ -127,7 +127,8 @@ impl<S: Execute> Ddl<S> {
             let first = lock(&table.memory).topic.get_or_insert_with(|| topic.into()).clone();
             plan::check_topic(spec, Some(&first), topic)?;
         }
-        let mut columns = settled.intake.changelog.as_ref().map(|it| it.source_columns()).unwrap_or_default();
+        let mut columns =
+            settled.objects.changelog.as_ref().map(|it| it.source_columns()).unwrap_or_default();
         // Under another owner these are left to schema evolution.
         let unknown: Vec<_> =
             shape.columns.iter().filter(|new| !columns.iter().any(|c| c.name == new.name)).collect();
@@ -268,8 +269,8 @@ impl<S: Execute> Ddl<S> {
 
     /// `None` until there is a changelog and its key is known. Changes nothing.
     pub async fn latest(&self, spec: &TableSpec) -> Result<Option<Latest>, DdlError> {
-        let (_, Settled { intake, source, .. }) = self.preview(spec, None).await?;
-        Ok(spec.model(&intake, &source).map(|model| Latest {
+        let (_, Settled { objects, source, .. }) = self.preview(spec, None).await?;
+        Ok(spec.model(&objects, &source).map(|model| Latest {
             query: model.latest_query(),
             columns: model.columns().iter().map(|column| model.stored_name(column.name())).collect(),
             key: match &model.key {
@@ -279,7 +280,7 @@ impl<S: Execute> Ddl<S> {
         }))
     }
 
-    /// Marks another program's dynamic table `T` as ours, so that it is rebuilt once its key is known.
+    /// Sets our comment on another program's dynamic table `T`, so that it is rebuilt once its key is known.
     pub async fn adopt(&self, spec: &TableSpec) -> Result<(), DdlError> {
         let observer = self.observer(spec);
         let Some(current) = observer.derived(true).await?.current else { return Ok(()) };
@@ -289,16 +290,16 @@ impl<S: Execute> Ddl<S> {
         if current.kind != Kind::DynamicTable {
             return Err(DdlError::Conflict(format!("{} is no dynamic table, and is left alone", spec.table)));
         }
-        let mark = Mark::Current(Definition::default()).clause();
-        let sql = format!("ALTER DYNAMIC TABLE {} SET {mark}", spec.table);
+        let comment = ObjectComment::Current(Definition::default()).clause();
+        let sql = format!("ALTER DYNAMIC TABLE {} SET {comment}", spec.table);
         observer.run(|| format!("take over {}", spec.table), &sql).await.map(drop)
     }
 
     pub async fn drop_plan(&self, spec: &TableSpec) -> Result<DropPlan, DdlError> {
         let observer = self.observer(spec);
-        let (derived, intake) = (observer.derived(true).await?, observer.intake().await?);
-        plan::check_suffix(spec, &intake)?;
-        Ok(plan::drop(spec, &intake, &derived))
+        let (derived, objects) = (observer.derived(true).await?, observer.changelog_objects().await?);
+        plan::check_suffix(spec, &objects)?;
+        Ok(plan::drop(spec, &objects, &derived))
     }
 
     /// Drops what `plan` lists, and nothing else.
@@ -318,7 +319,7 @@ impl<S: Execute> Ddl<S> {
         let _turn = table.refreshing.lock().await;
         let settled = self.settle(spec, Context { merging: true, ..context }).await?;
         let mut has_acted = false;
-        if let Some(model) = spec.model(&settled.intake, &settled.source) {
+        if let Some(model) = spec.model(&settled.objects, &settled.source) {
             let is_sound = |part: usize| settled.failures[part].is_none();
             let tables = [
                 (spec.table.clone(), is_sound(CURRENT)),
@@ -340,7 +341,7 @@ impl<S: Execute> Ddl<S> {
             if has_acted && spec.mode().has_stream() {
                 let now = self.settle(spec, context_of_merge()).await?;
                 if spec
-                    .model(&now.intake, &now.source)
+                    .model(&now.objects, &now.source)
                     .is_some_and(|later| later.rules().len() > model.rules().len())
                 {
                     self.settle(spec, Context { rebuild: Some(MISSED_ROWS), ..context_of_merge() }).await?;
@@ -405,7 +406,7 @@ impl Table {
         plan::check_topic(spec, memory.topic.as_deref(), arrival.topic)?;
         let is_enough = |settled: &Arc<Settled>| {
             let context = Context { refused: settled.refused.clone(), ..context() };
-            plan::intake(spec, Some(arrival), &settled.intake, &settled.source, &context)
+            plan::changelog_objects(spec, Some(arrival), &settled.objects, &settled.source, &context)
                 .is_ok_and(|plan| plan.steps.is_empty() && plan.source == settled.source)
         };
         Ok(memory.settled.clone().filter(is_enough))

@@ -5,6 +5,7 @@ use croner::parser::CronParser;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::error::InvalidSpec;
 use crate::spec::{CurrentMode, TableSpec};
 
 /// The longest interval that Snowflake allows a task.
@@ -16,29 +17,34 @@ pub(crate) enum Schedule {
 }
 
 impl Schedule {
-    pub fn of(spec: &TableSpec) -> Result<Self, String> {
+    pub fn of(spec: &TableSpec) -> Result<Self, InvalidSpec> {
         let zone = match &spec.time_zone {
-            Some(name) => TimeZone::get(name)
-                .map_err(|_| format!("time_zone {name:?} is unknown; use a name such as \"Europe/Paris\""))?,
+            Some(name) => TimeZone::get(name).map_err(|_| {
+                InvalidSpec(format!("time_zone {name:?} is unknown; use a name such as \"Europe/Paris\""))
+            })?,
             None => TimeZone::UTC,
         };
         let is_task = spec.current == CurrentMode::Task;
         let Some(text) = &spec.schedule else {
             if is_task && spec.target_lag_minutes > MAX_TASK_MINUTES {
-                return Err(format!(
+                return Err(InvalidSpec(format!(
                     "a task's target_lag_minutes is at most {MAX_TASK_MINUTES}; set a schedule"
-                ));
+                )));
             }
             return Ok(Self::EveryMinutes(spec.target_lag_minutes));
         };
         let is_quartz = text.split_whitespace().count() > 5;
         if is_task && (text.split_whitespace().count() != 5 || text.contains('?')) {
-            return Err(format!("schedule {text:?}: a task takes five fields, with no seconds and no `?`"));
+            return Err(InvalidSpec(format!(
+                "schedule {text:?}: a task takes five fields, with no seconds and no `?`"
+            )));
         }
         // Quartz counts weekdays from 1 for Sunday, and writes steps as `0/15`.
         let parser = CronParser::builder().alternative_weekdays(is_quartz).sloppy_ranges(true).build();
         let cron = parser.parse(text).map_err(|error| {
-            format!("schedule {text:?}: {error}; write five cron fields, or six with seconds first")
+            InvalidSpec(format!(
+                "schedule {text:?}: {error}; write five cron fields, or six with seconds first"
+            ))
         })?;
         Ok(Self::Cron(Box::new(cron), zone))
     }

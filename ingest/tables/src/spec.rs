@@ -3,10 +3,7 @@
 use serde::{Deserialize, Serialize};
 use snowsink_model::DeclaredType;
 
-use crate::schedule::Schedule;
 use snowsink_snowflake::{ObjectName, quote};
-
-const MAX_NAME_CHARS: usize = 255;
 
 /// How the current-state table is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -105,6 +102,16 @@ pub struct Grant {
     pub on: String,
 }
 
+impl Grant {
+    pub fn on_warehouse(warehouse: &str) -> Self {
+        Self { privilege: "USAGE", on: format!("WAREHOUSE {}", quote::identifier(warehouse)) }
+    }
+
+    pub fn statement(&self, role: &str) -> String {
+        format!("GRANT {} ON {} TO ROLE {};", self.privilege, self.on, quote::identifier(role))
+    }
+}
+
 impl TableSpec {
     pub fn new(table: ObjectName) -> Self {
         Self {
@@ -128,40 +135,6 @@ impl TableSpec {
             time_zone: None,
             rename_dropped_columns: false,
         }
-    }
-
-    pub fn validate(&self) -> Result<(), String> {
-        let suffix = &self.append_suffix;
-        let is_suffix_char = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
-        let is_suffix = |rest: &str| !rest.is_empty() && rest.chars().all(is_suffix_char);
-        if !suffix.is_empty() && !suffix.strip_prefix('_').is_some_and(is_suffix) {
-            return Err(format!(
-                "append_suffix {suffix:?} must be empty, or `_` and then upper-case letters, digits or `_`"
-            ));
-        }
-        let others = [self.pipe(), self.stream(), self.task(), self.history_table()];
-        if others.contains(&self.changelog()) {
-            return Err(format!("append_suffix {suffix:?} is taken by another object; choose another"));
-        }
-        let longest = self.changelog().name.chars().count().max(self.pipe().name.chars().count());
-        if self.table.name.is_empty() || longest > MAX_NAME_CHARS {
-            return Err(format!(
-                "table name {:?} must have 1 to {MAX_NAME_CHARS} characters with its suffix",
-                self.table.name
-            ));
-        }
-        if suffix.is_empty() && !matches!(self.current, CurrentMode::Dynamic | CurrentMode::None) {
-            return Err("with an empty append_suffix the changelog takes the table's name, so there can be \
-                 no current-state table; set current = \"none\" or a suffix"
-                .into());
-        }
-        if !self.change_tracking && self.mode().needs_warehouse() {
-            return Err("change_tracking = false needs current = \"none\" or \"view\"".into());
-        }
-        if self.rename_dropped_columns && (!self.current.has_stream() || self.shared) {
-            return Err("rename_dropped_columns needs current = \"merge\" or \"task\", and one topic".into());
-        }
-        Schedule::of(self).map(drop)
     }
 
     /// The mode in force: with an empty suffix the changelog has the table's name.
@@ -219,8 +192,7 @@ impl TableSpec {
         let needed = on_schema.into_iter().filter(|(_, needed)| *needed);
         grants.extend(needed.map(|(privilege, _)| Grant { privilege, on: schema.clone() }));
         if let Some(warehouse) = self.warehouse.as_ref().filter(|_| mode.needs_warehouse()) {
-            let on = format!("WAREHOUSE {}", quote::identifier(warehouse));
-            grants.push(Grant { privilege: "USAGE", on });
+            grants.push(Grant::on_warehouse(warehouse));
         }
         if mode == CurrentMode::Task {
             grants.push(Grant { privilege: "EXECUTE TASK", on: "ACCOUNT".into() });

@@ -14,8 +14,8 @@ use super::run::progress_bar;
 use crate::config::Overrides;
 use crate::context::TargetArgs;
 use crate::export::ExportArgs;
+use crate::logging;
 use crate::output::{self, count};
-use crate::{logging, position};
 
 /// How often progress is logged where no bar can be drawn.
 const LOG_EVERY: Duration = Duration::from_secs(10);
@@ -41,8 +41,8 @@ pub fn run(args: Args) -> Result<()> {
     let options = args.export.options(&args.files)?;
     let config = args.target.load(&Overrides::default())?;
     let (context, began) = (args.target.open(&config)?, Instant::now());
-    let target = Arc::new(position::target(&context)?);
-    let route = context.runtime.block_on(named::route(&config.routing, &target.ddl, &args.table))?;
+    let target = Arc::new(context.deployment.target()?);
+    let route = named::route(&config.routing, &context.deployment, &args.table)?;
     let backfill = Backfill { target, route, options, again: args.again, progress: Arc::default() };
 
     let bar = progress_bar(true)?;

@@ -66,7 +66,7 @@ pub fn run() -> Result<()> {
         ),
     ];
     for (title, query) in views {
-        let rows = context.runtime.block_on(context.session.sql().execute(&query))?;
+        let rows = context.runtime.block_on(context.deployment.sql.execute(&query))?;
         writeln!(output::Stdout, "\n{title}\n{}", output::result_table(&rows))?;
     }
     logging::tell(

@@ -3,7 +3,6 @@
 use std::io::{Write, stdin};
 
 use anyhow::ensure;
-use snowsink_tables::Ddl;
 
 use super::named;
 use crate::config::Overrides;
@@ -26,11 +25,11 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.target.load(&Overrides::default())?;
     let context = args.target.open(&config)?;
-    let ddl = Ddl::new(context.session.sql());
+    let ddl = &context.deployment.ddl;
 
     let mut plans = Vec::new();
     for typed in &args.tables {
-        let spec = context.runtime.block_on(named::route(&config.routing, &ddl, typed))?.spec;
+        let spec = named::route(&config.routing, &context.deployment, typed)?.spec;
         let plan = context.runtime.block_on(ddl.drop_plan(&spec))?;
         plan.steps.iter().try_for_each(|step| writeln!(Stdout, "{}", step.action))?;
         plan.kept

@@ -45,7 +45,9 @@ pub struct Args {
 struct Chaos(Vec<Fault>);
 
 fn chaos(probability: &str) -> Result<Chaos, String> {
-    Fault::chaos(probability.parse().map_err(|_| "expected a number from 0 to 1")?).map(Chaos)
+    Fault::chaos(probability.parse().map_err(|_| "expected a number from 0 to 1")?)
+        .map(Chaos)
+        .map_err(|error| error.to_string())
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

@@ -6,11 +6,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use snowsink_snowflake::quote::{identifier, literal, resolve};
+use snowsink_snowflake::quote::resolve;
 use snowsink_snowflake::{Account, PrivateKey};
+use snowsink_tables::queries::grants;
 
 use crate::config::{Config, Overrides};
-use crate::{logging, usage};
+use crate::logging;
+use crate::usage::usage;
 
 const CONFIG_FILE: &str = "snowsink.toml";
 const PRIVATE_KEY_FILE: &str = "rsa_key.p8";
@@ -66,7 +68,10 @@ pub fn run(args: Args) -> Result<()> {
     std::fs::create_dir_all(&args.dir).with_context(|| format!("cannot create {}", args.dir.display()))?;
     let key = key_in(&args.dir)?;
     create(&path, 0o644, text.as_bytes())?;
-    writeln!(crate::output::Stdout, "{}", args.statements(&config, &key).join("\n"))?;
+    let [user, role, warehouse] = [&args.user, &args.role, &args.warehouse].map(|name| resolve(name));
+    let statements =
+        grants::setup_statements(&config.routing.default_spec(), &user, &role, &warehouse, &key.public_key());
+    writeln!(crate::output::Stdout, "{}", statements.join("\n"))?;
 
     let unset = [
         ("account", args.account.is_none()),
@@ -156,36 +161,5 @@ impl Args {
             key = quoted(PRIVATE_KEY_FILE),
             current = quoted(&self.current),
         )
-    }
-
-    fn statements(&self, config: &Config, key: &PrivateKey) -> Vec<String> {
-        let [user, role, database, schema, warehouse] =
-            [&self.user, &self.role, &self.database, &self.schema, &self.warehouse]
-                .map(|name| identifier(&resolve(name)));
-        let spec = config.routing.default_spec();
-        let mut lines = vec![
-            format!("CREATE DATABASE IF NOT EXISTS {database};"),
-            format!("CREATE SCHEMA IF NOT EXISTS {database}.{schema};"),
-            format!(
-                "CREATE WAREHOUSE IF NOT EXISTS {warehouse} WAREHOUSE_SIZE = XSMALL AUTO_SUSPEND = 60 \
-                 AUTO_RESUME = TRUE INITIALLY_SUSPENDED = TRUE;"
-            ),
-            format!("CREATE ROLE IF NOT EXISTS {role};"),
-            format!("CREATE USER IF NOT EXISTS {user} TYPE = SERVICE DEFAULT_ROLE = {role};"),
-            "-- This replaces the key of a user that has one. To keep that key too, set RSA_PUBLIC_KEY_2."
-                .into(),
-            format!("ALTER USER {user} SET RSA_PUBLIC_KEY = {};", literal(&key.public_key())),
-            format!("GRANT ROLE {role} TO USER {user};"),
-        ];
-        lines.extend(
-            spec.grants()
-                .iter()
-                .map(|grant| format!("GRANT {} ON {} TO ROLE {role};", grant.privilege, grant.on)),
-        );
-        // Queries need it in every mode: `verify`, and finding the position again after a channel has expired.
-        if !spec.mode().needs_warehouse() {
-            lines.push(format!("GRANT USAGE ON WAREHOUSE {warehouse} TO ROLE {role};"));
-        }
-        lines
     }
 }

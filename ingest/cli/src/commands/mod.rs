@@ -22,6 +22,20 @@ mod sql;
 mod status;
 mod verify;
 
+use clap::{CommandFactory, Parser};
+
+use crate::logging;
+
+/// Streams Debezium change events from Kafka into Snowflake, exactly once.
+#[derive(Parser)]
+#[command(name = "snowsink", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub logging: logging::Args,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Stream real Debezium events through an embedded Kafka into the emulator, and show the tables.
@@ -83,7 +97,7 @@ impl Command {
             Self::Sql(args) => sql::run(args),
             #[cfg(feature = "emulator")]
             Self::Emulator(args) => emulator::run(args),
-            Self::Completions(args) => completions::run(args),
+            Self::Completions(args) => completions::run(args, Cli::command()),
         }
     }
 }

@@ -5,14 +5,15 @@ use std::io::Write;
 
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, stream};
-use snowsink_engine::settings::OnBadRecord;
-use snowsink_engine::target::dead_letters;
+use snowsink_engine::OnBadRecord;
+use snowsink_ops::TABLES_AT_ONCE;
+use snowsink_ops::sample::{self, TableSample};
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::Ddl;
+use snowsink_tables::queries::dead_letters;
 
-use crate::context::{Context, TargetArgs};
-use crate::sample::{SampleArgs, TABLES_AT_ONCE, TableSample};
-use crate::source::SourceArgs;
+use crate::context::TargetArgs;
+use crate::source::{SampleArgs, SourceArgs};
 use crate::{logging, output};
 
 #[derive(clap::Args)]
@@ -36,17 +37,17 @@ pub fn run(args: Args) -> Result<()> {
     let config = args.target.load(&args.source.overrides)?;
     let (source, wanted) = (args.source.open(&config)?, args.source.topics(&config)?);
     let context = args.target.open(&config)?;
-    // Signs in, so that a wrong key is one error and not one for each table.
-    context.runtime.block_on(context.session.sql().binary_format())?;
-    let topics = source.topics_for_tables(&wanted, config.dead_letter_topic.as_deref())?;
+    let deployment = &context.deployment;
+    deployment.sign_in()?;
+    let topics = deployment.topics(&source, &wanted)?;
     if topics.is_empty() {
         bail!("no topic of the source matches the topics asked for");
     }
-    let ddl = Ddl::new(context.session.sql());
-    let samples = args.sampling.read(&context, Some(&ddl), &source, &topics)?;
-    let plans = stream::iter(&samples).map(async |(table, sample)| (table, plan(&ddl, sample).await));
+    let (ddl, dead_letters) = (&deployment.ddl, &deployment.settings.dead_letter_table);
+    let samples = sample::read(deployment, Some(ddl), &source, &topics, args.sampling.sample)?;
+    let plans = stream::iter(&samples).map(async |(table, sample)| (table, plan(ddl, sample).await));
     let mut plans: Vec<_> = context.runtime.block_on(plans.buffered(TABLES_AT_ONCE).collect());
-    plans.push((&context.settings.dead_letter_table, plan_dead_letters(&context, &samples)));
+    plans.push((dead_letters, plan_dead_letters(dead_letters, &samples)));
 
     let mut out = output::Stdout;
     for (table, plan) in &plans {
@@ -82,12 +83,12 @@ async fn plan(ddl: &Ddl, sample: &TableSample) -> TablePlan {
     }
 }
 
-fn plan_dead_letters(context: &Context, samples: &BTreeMap<ObjectName, TableSample>) -> TablePlan {
+fn plan_dead_letters(table: &ObjectName, samples: &BTreeMap<ObjectName, TableSample>) -> TablePlan {
     let mut to_table = samples.values().filter(|sample| sample.route.on_bad_record == OnBadRecord::Table);
     let Some(example) = to_table.find_map(|sample| sample.first_bad_record.as_ref()) else {
         return TablePlan::default();
     };
-    let statements = dead_letters::table::create_statements(&context.settings.dead_letter_table);
+    let statements = dead_letters::create_statements(table);
     let actions = [format!("create the table for dead letters, such as {example}"), "create its pipe".into()];
     TablePlan { steps: actions.into_iter().zip(statements).collect(), problem: None }
 }

@@ -1,7 +1,7 @@
 //! `snowsink rebuild`
 
 use anyhow::{bail, ensure};
-use snowsink_tables::{CurrentMode, Ddl};
+use snowsink_tables::CurrentMode;
 
 use super::named;
 use crate::config::Overrides;
@@ -23,24 +23,25 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.target.load(&Overrides::default())?;
     let context = args.target.open(&config)?;
-    let ddl = Ddl::new(context.session.sql());
-    context.runtime.block_on(async {
-        // A slip in the last name should not come to light after an hour's work on the first.
-        let mut specs = Vec::new();
-        for typed in &args.tables {
-            let spec = named::route(&config.routing, &ddl, typed).await?.spec;
-            let (table, changelog) = (&spec.table, spec.changelog());
-            if spec.mode() == CurrentMode::None && !spec.history {
-                bail!("{table} has no current-state table to rebuild: `current` is \"none\" or `append_suffix` is empty");
-            }
-            ensure!(ddl.observe(&spec).await?.is_some(), "there is no changelog {changelog}; check the table's name");
-            ensure!(ddl.latest(&spec).await?.is_some(), "the key of {table} is not known yet; set `key`, or let a row arrive");
-            specs.push(spec);
+    let deployment = &context.deployment;
+    // A slip in the last name should not come to light after an hour's work on the first.
+    let mut specs = Vec::new();
+    for typed in &args.tables {
+        let spec = named::route(&config.routing, deployment, typed)?.spec;
+        let table = &spec.table;
+        if spec.mode() == CurrentMode::None && !spec.history {
+            bail!(
+                "{table} has no current-state table to rebuild: `current` is \"none\" or `append_suffix` is empty"
+            );
         }
-        for spec in specs {
-            ddl.rebuild(&spec, args.accept_loss).await?;
-            tell(&format!("rebuilt {}", spec.table));
-        }
-        Ok(())
-    })
+        deployment.require_changelog(&spec)?;
+        let has_key = deployment.block_on(deployment.ddl.latest(&spec))?.is_some();
+        ensure!(has_key, "the key of {table} is not known yet; set `key`, or let a row arrive");
+        specs.push(spec);
+    }
+    for spec in specs {
+        deployment.block_on(deployment.ddl.rebuild(&spec, args.accept_loss))?;
+        tell(&format!("rebuilt {}", spec.table));
+    }
+    Ok(())
 }

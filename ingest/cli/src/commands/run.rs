@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use snowsink_engine::Sink;
-use snowsink_engine::monitor::{Monitor, Snapshot, TableReport, TableState, Totals};
 use snowsink_engine::source::{Input, Topics};
+use snowsink_engine::{Monitor, Snapshot, TableReport, TableState, Totals};
 
 use crate::config::Overrides;
 use crate::context::{Context, Signals, TargetArgs};
-use crate::monitoring::{Listen, Listener};
+use crate::listen::Listen;
+use crate::logging;
+use crate::monitoring::Listener;
 use crate::output::{self, count};
-use crate::{logging, usage};
+use crate::usage::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
 /// Runs the sink with a progress bar, and closes with a summary.
 pub fn sink(context: &Context, input: Input, listener: Option<Listener>) -> Result<()> {
     let (began, finite) = (Instant::now(), input.is_finite());
-    let sink = Sink::new(context.settings.clone(), context.session.clone(), input);
+    let sink = Sink::new(context.deployment.settings.clone(), context.deployment.session.clone(), input);
     if let Some(listener) = listener {
         listener.serve(sink.monitor(), &context.runtime)?;
     }
@@ -68,7 +70,7 @@ pub fn sink(context: &Context, input: Input, listener: Option<Listener>) -> Resu
         loop {
             signals.next().await;
             tracing::info!("stopping once what has been read is committed; a second signal stops at once");
-            stopper.stop();
+            stopper();
         }
     });
     let bar = progress_bar(finite)?;
@@ -77,7 +79,7 @@ pub fn sink(context: &Context, input: Input, listener: Option<Listener>) -> Resu
     drawing.abort();
     bar.finish_and_clear();
 
-    let snapshot = outcome.map_err(|reason| anyhow!(reason))?;
+    let snapshot = outcome?;
     summarise(&snapshot, began.elapsed());
     let failed = snapshot.tables.iter().filter(|(_, table)| table.state == TableState::Failed);
     let failed: Vec<_> = failed

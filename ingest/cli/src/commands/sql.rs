@@ -2,9 +2,9 @@
 
 use std::io::{Read, Write};
 
-use crate::config::decode_text;
 use crate::context::TargetArgs;
-use crate::{output, usage};
+use crate::output;
+use crate::usage::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ enum Format {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let statement = statement(args.sql)?;
     let context = args.target.context()?;
-    let rows = context.runtime.block_on(context.session.sql().execute(&statement))?;
+    let rows = context.runtime.block_on(context.deployment.sql.execute(&statement))?;
     let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     match args.format {
         Format::Table => writeln!(out, "{}", output::result_table(&rows))?,
@@ -39,7 +39,8 @@ fn statement(mut text: String) -> anyhow::Result<String> {
     if text == "-" {
         let mut bytes = Vec::new();
         std::io::stdin().read_to_end(&mut bytes)?;
-        text = decode_text(&bytes).ok_or_else(|| usage("the statement on standard input is not UTF-8"))?;
+        text = snowsink_snowflake::decode_text(&bytes)
+            .map_err(|error| usage(format!("standard input: {error}")))?;
     }
     if text.trim().is_empty() {
         return Err(usage("the statement is empty"));

@@ -1,10 +1,13 @@
 //! `[kafka.oauth]`: where the tokens for SASL OAUTHBEARER come from.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use snowsink_engine::source::kafka::{ClientCredentials, KafkaSettings, TokenSource, Tokens};
+use snowsink_engine::source::kafka::{KafkaSettings, TokenSource, Tokens};
+use snowsink_snowflake::{ClientCredentials, Secret};
+
+use super::text::ConfigText;
 
 const MECHANISM: &str = "OAUTHBEARER";
 
@@ -19,8 +22,12 @@ pub struct KafkaOAuth {
     ca_file: Option<PathBuf>,
 }
 
-/// Sets the properties that go with `oauth`, unless the user has. `folder` is where relative paths start.
-pub fn apply(oauth: Option<KafkaOAuth>, folder: &Path, settings: &mut KafkaSettings) -> Result<(), String> {
+/// Sets the properties that go with `oauth`, unless the user has.
+pub fn apply(
+    oauth: Option<KafkaOAuth>,
+    text: &ConfigText,
+    settings: &mut KafkaSettings,
+) -> Result<(), String> {
     let properties = &mut settings.properties;
     let mechanism = ["sasl.mechanism", "sasl.mechanisms"].iter().find_map(|key| properties.get(*key));
     let is_oauth = mechanism.map(|mechanism| mechanism.eq_ignore_ascii_case(MECHANISM));
@@ -35,25 +42,22 @@ pub fn apply(oauth: Option<KafkaOAuth>, folder: &Path, settings: &mut KafkaSetti
         (Some(oauth), _) => {
             properties.entry("sasl.mechanism".into()).or_insert(MECHANISM.into());
             properties.entry("security.protocol".into()).or_insert("SASL_SSL".into());
-            settings.oauth = Some(Arc::new(Tokens::new(oauth.source(folder)?)));
+            settings.oauth = Some(Arc::new(Tokens::new(oauth.source(text)?)));
             Ok(())
         }
     }
 }
 
 impl KafkaOAuth {
-    fn source(self, folder: &Path) -> Result<TokenSource, String> {
+    fn source(self, text: &ConfigText) -> Result<TokenSource, String> {
         match (self.token_file, self.token_url, self.client_id, self.client_secret) {
-            (Some(path), None, None, None) => Ok(TokenSource::File(folder.join(path))),
+            (Some(path), None, None, None) => Ok(TokenSource::File(text.folder().join(path))),
             (None, Some(token_url), Some(client_id), Some(secret)) => {
-                let ca_pem = self.ca_file.map(|path| super::read_text(&folder.join(path))).transpose()?;
-                Ok(TokenSource::ClientCredentials(ClientCredentials {
-                    token_url,
-                    client_id,
-                    client_secret: secret.into(),
-                    scope: self.scope,
-                    ca_pem: ca_pem.map(String::into_bytes),
-                }))
+                let ca_pem = self.ca_file.map(|path| text.read_file("ca_file", &path)).transpose()?;
+                let client_secret = Secret::new(secret);
+                let credentials =
+                    ClientCredentials { token_url, client_id, client_secret, scope: self.scope };
+                Ok(TokenSource::Provider { credentials, ca_pem })
             }
             _ => Err(
                 "[kafka.oauth] needs either `token_file`, or `token_url`, `client_id` and `client_secret`"

@@ -2,6 +2,7 @@
 
 mod file;
 mod kafka_oauth;
+mod list;
 #[cfg(test)]
 mod reference;
 mod registry;
@@ -11,25 +12,22 @@ mod table;
 mod text;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use routing::Entry;
 pub use routing::Routing;
-use snowsink_engine::channel_name::MAX_SINK_NAME_CHARS;
-use snowsink_engine::registry::Registry;
-use snowsink_engine::settings::{Settings, Tuning};
+use routing::TableEntry;
+use snowflake::{DEFAULT_SCHEMA, Snowflake};
 use snowsink_engine::source::Topics;
 use snowsink_engine::source::kafka::KafkaSettings;
-use snowsink_engine::target::dead_letters;
-use snowsink_snowflake::{ObjectName, quote};
+use snowsink_engine::{MAX_SINK_NAME_CHARS, Registry, Settings, Tuning};
+use snowsink_snowflake::{Connection, ObjectName, quote};
 use snowsink_tables::TableSpec;
-pub use text::decode_text;
-use text::{Text, read_text};
+use snowsink_tables::queries::dead_letters;
+use text::ConfigText;
 
 const DEFAULT_NAME: &str = "snowsink";
-const DEFAULT_SCHEMA: &str = "PUBLIC";
 const LOCAL_DATABASE: &str = "LOCAL";
 const LOCAL_WAREHOUSE: &str = "LOCAL_WH";
 /// The embedded emulator commits at once, so waiting longer only adds delay.
@@ -50,16 +48,16 @@ pub struct Overrides {
 }
 
 pub struct Config {
-    path: PathBuf,
+    text: ConfigText,
     pub name: String,
     pub kafka: KafkaSettings,
     pub registry: Registry,
     pub routing: Arc<Routing>,
     pub tuning: Tuning,
-    pub monitoring: crate::monitoring::Settings,
+    pub monitoring: crate::listen::Settings,
     pub is_local: bool,
     pub dead_letter_topic: Option<String>,
-    snowflake: file::Snowflake,
+    snowflake: Snowflake,
     /// Whether `[kafka]` or `--topics` chose the topics, as opposed to `[tables]` alone.
     pub topics_are_chosen: bool,
 }
@@ -67,22 +65,25 @@ pub struct Config {
 impl Config {
     /// With `is_local` the target is the embedded emulator, whatever `[snowflake]` says.
     pub fn load(path: Option<&Path>, is_local: bool, overrides: &Overrides) -> Result<Self, String> {
-        let text = path.map(read_text).transpose()?.unwrap_or_default();
-        Self::from_text(Text::new(path.unwrap_or(Path::new("the configuration")), text), is_local, overrides)
+        let text = match path {
+            Some(path) => ConfigText::read(path)?,
+            None => ConfigText::new(Path::new("the configuration"), String::new()),
+        };
+        Self::from_text(text, is_local, overrides)
     }
 
     /// Checks a file that is yet to be written.
     pub fn parse(path: &Path, text: String, overrides: &Overrides) -> Result<Self, String> {
-        Self::from_text(Text::new(path, text), false, overrides)
+        Self::from_text(ConfigText::new(path, text), false, overrides)
     }
 
-    fn from_text(mut text: Text, is_local: bool, overrides: &Overrides) -> Result<Self, String> {
+    fn from_text(text: ConfigText, is_local: bool, overrides: &Overrides) -> Result<Self, String> {
         let file: file::File = text.parse(&|name| std::env::var(name).ok())?;
         if let Some(name) = file.name.as_ref().filter(|name| !is_sink_name(name.get_ref())) {
             let rule = format!("`name` must be 1 to {MAX_SINK_NAME_CHARS} letters, digits, `.`, `_` or `-`");
             return Err(text.error(name.span().start, rule));
         }
-        let snowflake = file.snowflake.unwrap_or_default();
+        let snowflake = file.snowflake;
         let dead_letter_topic = file.dead_letters.topic;
 
         let (defaults_at, defaults) =
@@ -92,16 +93,16 @@ impl Config {
                 .error(defaults_at, "`name`, `topics`, `database` and `schema` cannot be under [defaults]"));
         }
         let base = base_spec(&snowflake, is_local);
-        let validate = |settings: &table::TableSettings| {
+        let validate = |settings: &table::TableConfig| {
             table::validate(&settings.clone().route(base.clone()), dead_letter_topic.is_some())
         };
-        base.validate().map_err(|problem| format!("{}: [snowflake]: {problem}", text.path.display()))?;
+        base.validate().map_err(|problem| text.in_file(format!("[snowflake]: {problem}")))?;
         validate(&defaults).map_err(|problem| text.error(defaults_at, format!("[defaults]: {problem}")))?;
 
         let mut tables: Vec<_> = file.tables.into_iter().collect();
         tables.sort_by_key(|(key, _)| key.span().start);
-        let entry = |(key, settings): &(toml::Spanned<String>, table::TableSettings)| {
-            let entry = Entry::new(key.get_ref(), settings.over(&defaults));
+        let entry = |(key, settings): &(toml::Spanned<String>, table::TableConfig)| {
+            let entry = TableEntry::new(key.get_ref(), settings.over(&defaults));
             let entry = entry.and_then(|entry| validate(entry.settings()).map(|()| entry));
             entry.map_err(|problem| {
                 text.error(key.span().start, format!("[tables.{}]: {problem}", key.get_ref()))
@@ -111,11 +112,10 @@ impl Config {
 
         let topics_are_chosen = !overrides.topics.is_empty() || file.kafka.topics.is_some();
         let kafka = kafka_settings(&text, file.kafka, &entries, overrides)?;
-        let config = Self {
-            path: text.path,
+        Ok(Self {
             name: file.name.map_or(DEFAULT_NAME.into(), toml::Spanned::into_inner),
             kafka,
-            registry: Registry::default(),
+            registry: file.schema_registry.open(&text, overrides.schema_registry.as_deref())?,
             routing: Arc::new(Routing::new(base, defaults, entries)),
             tuning: tuning(&file.tuning, is_local),
             monitoring: file.monitoring,
@@ -123,9 +123,13 @@ impl Config {
             dead_letter_topic,
             snowflake,
             topics_are_chosen,
-        };
-        let registry = config.open_registry(file.schema_registry, overrides.schema_registry.as_deref())?;
-        Ok(Self { registry, ..config })
+            text,
+        })
+    }
+
+    /// Reads the key, which commands that do not contact Snowflake do not need.
+    pub fn connection(&self) -> Result<Connection, String> {
+        self.snowflake.connection(&self.text).map_err(|problem| self.text.in_file(problem))
     }
 
     pub fn settings(&self, account: String) -> Settings {
@@ -135,7 +139,7 @@ impl Config {
             kafka: self.kafka.clone(),
             registry: self.registry.clone(),
             router: self.routing.clone(),
-            dead_letter_table: self.routing.in_default_schema(dead_letters::table::NAME),
+            dead_letter_table: self.routing.in_default_schema(dead_letters::NAME),
             dead_letter_topic: self.dead_letter_topic.clone(),
             tuning: self.tuning.clone(),
             refresh_at_end: self.is_local,
@@ -152,16 +156,6 @@ impl Config {
         }
         Ok(())
     }
-
-    /// A relative path starts at the configuration file's folder.
-    fn read_file(&self, key: &str, path: &Path) -> Result<Vec<u8>, String> {
-        let path = self.path.parent().unwrap_or(Path::new("")).join(path);
-        // A key pasted where its file's name belongs must not be echoed.
-        let shown = Some(path.display().to_string()).filter(|path| path.len() < 300 && !path.contains('\n'));
-        let shown = shown.unwrap_or_else(|| "what is not a file's name".into());
-        std::fs::read(&path)
-            .map_err(|error| format!("{}: `{key}`: cannot read {shown}: {error}", self.path.display()))
-    }
 }
 
 fn is_sink_name(name: &str) -> bool {
@@ -169,7 +163,7 @@ fn is_sink_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-fn base_spec(snowflake: &file::Snowflake, is_local: bool) -> TableSpec {
+fn base_spec(snowflake: &Snowflake, is_local: bool) -> TableSpec {
     let exact = |name: &Option<String>| name.as_deref().filter(|_| !is_local).map(quote::resolve);
     let database = exact(&snowflake.database).unwrap_or(LOCAL_DATABASE.into());
     let schema = exact(&snowflake.schema).unwrap_or(DEFAULT_SCHEMA.into());
@@ -182,16 +176,18 @@ fn base_spec(snowflake: &file::Snowflake, is_local: bool) -> TableSpec {
 }
 
 fn kafka_settings(
-    text: &Text,
+    text: &ConfigText,
     kafka: file::Kafka,
-    entries: &[Entry],
+    entries: &[TableEntry],
     overrides: &Overrides,
 ) -> Result<KafkaSettings, String> {
     let topics = if overrides.topics.is_empty() {
         let (at, listed) =
             kafka.topics.map(|topics| (topics.span().start, topics.into_inner().0)).unwrap_or_default();
-        let all =
-            listed.iter().flat_map(|entry| split_topics(entry)).chain(entries.iter().flat_map(Entry::topics));
+        let all = listed
+            .iter()
+            .flat_map(|entry| split_topics(entry))
+            .chain(entries.iter().flat_map(TableEntry::topics));
         Topics::new(all).map_err(|problem| text.error(at, problem))?
     } else {
         Topics::new(overrides.topics.iter().flat_map(|entry| split_topics(entry)))
@@ -202,11 +198,10 @@ fn kafka_settings(
     if let Some(properties) = kafka.properties {
         let flattened = flatten("", properties.get_ref(), &mut settings.properties);
         flattened
-            .and_then(|()| settings.validate())
+            .and_then(|()| settings.validate().map_err(|error| error.to_string()))
             .map_err(|problem| text.error(properties.span().start, problem))?;
     }
-    kafka_oauth::apply(kafka.oauth, text.folder(), &mut settings)
-        .map_err(|problem| format!("{}: {problem}", text.path.display()))?;
+    kafka_oauth::apply(kafka.oauth, text, &mut settings).map_err(|problem| text.in_file(problem))?;
     Ok(settings)
 }
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use snowsink_engine::registry::{Registry, RegistryAuth};
+use snowsink_engine::{Registry, RegistryAuth};
 use snowsink_snowflake::Secret;
 
-use super::Config;
-use super::file::List;
+use super::list::List;
+use super::text::ConfigText;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,17 +19,13 @@ pub struct SchemaRegistry {
     ca_file: Option<PathBuf>,
 }
 
-impl Config {
+impl SchemaRegistry {
     /// `flag` takes the place of the section's `url` alone.
-    pub(super) fn open_registry(
-        &self,
-        section: SchemaRegistry,
-        flag: Option<&str>,
-    ) -> Result<Registry, String> {
-        let in_file = |problem: &str| format!("{}: [schema_registry]: {problem}", self.path.display());
+    pub fn open(self, text: &ConfigText, flag: Option<&str>) -> Result<Registry, String> {
+        let in_file = |problem: &str| text.in_file(format!("[schema_registry]: {problem}"));
         // `${NAME:-}` leaves an empty value, which means none.
         let given = |value: Option<String>| value.filter(|value| !value.trim().is_empty());
-        let auth = match (given(section.user), given(section.password), given(section.token)) {
+        let auth = match (given(self.user), given(self.password), given(self.token)) {
             (None, None, None) => RegistryAuth::None,
             (Some(user), Some(password), None) => {
                 RegistryAuth::Basic { user: user.trim().into(), password: Secret::new(password) }
@@ -37,12 +33,16 @@ impl Config {
             (None, None, Some(token)) => RegistryAuth::Bearer(Secret::new(token)),
             _ => return Err(in_file("set both `user` and `password`, or `token` alone")),
         };
-        let ca_pem = section.ca_file.map(|path| self.read_file("ca_file", &path)).transpose()?;
-        match (flag, given(Some(section.url.0.join(",")))) {
+        let ca_pem = self
+            .ca_file
+            .map(|path| text.read_file("ca_file", &path))
+            .transpose()
+            .map_err(|problem| in_file(&problem))?;
+        match (flag, given(Some(self.url.0.join(",")))) {
             (Some(url), _) => Registry::new(url, auth, ca_pem.as_deref())
                 .map_err(|problem| format!("--schema-registry: {problem}")),
             (None, Some(url)) => {
-                Registry::new(&url, auth, ca_pem.as_deref()).map_err(|problem| in_file(&problem))
+                Registry::new(&url, auth, ca_pem.as_deref()).map_err(|error| in_file(&error.to_string()))
             }
             (None, None) => Ok(Registry::default()),
         }

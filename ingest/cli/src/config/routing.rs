@@ -4,30 +4,30 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use regex::{Captures, Regex};
-use snowsink_engine::settings::{Route, Router};
 use snowsink_engine::source::Topics;
+use snowsink_engine::{Route, Router};
 use snowsink_snowflake::{ObjectName, quote};
 use snowsink_tables::{TableSpec, default_table_name};
 
-use super::table::TableSettings;
+use super::table::TableConfig;
 
 /// `{1}` or `{name}`: a capture of the topic's pattern.
 static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\{(\w+)\}").expect("the pattern is valid"));
 
 /// One entry under `[tables]`, with the defaults filled in.
-pub struct Entry {
-    settings: TableSettings,
+pub struct TableEntry {
+    settings: TableConfig,
     /// Database, schema and table, as written.
     templates: [Option<String>; 3],
     names: Vec<String>,
     patterns: Vec<Regex>,
 }
 
-impl Entry {
-    pub fn new(key: &str, settings: TableSettings) -> Result<Self, String> {
+impl TableEntry {
+    pub fn new(key: &str, settings: TableConfig) -> Result<Self, String> {
         let topics = settings.topics.clone().unwrap_or_default().0;
-        let parsed = Topics::new(topics.iter().map(String::as_str))?;
+        let parsed = Topics::new(topics.iter().map(String::as_str)).map_err(|error| error.to_string())?;
         let (names, patterns) = (parsed.names().to_vec(), parsed.patterns().to_vec());
         let name = settings.name.clone().unwrap_or_else(|| key.into());
         let templates = [settings.database.clone(), settings.schema.clone(), Some(name)];
@@ -46,12 +46,16 @@ impl Entry {
         Ok(Self { settings, templates, names, patterns })
     }
 
-    pub fn settings(&self) -> &TableSettings {
+    pub fn settings(&self) -> &TableConfig {
         &self.settings
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &str> {
         self.settings.topics.iter().flat_map(|topics| &topics.0).map(String::as_str)
+    }
+
+    fn masks(&self, base: &TableSpec) -> bool {
+        self.settings.clone().route(base.clone()).decode.masks_columns()
     }
 
     fn has_captures(&self) -> bool {
@@ -96,7 +100,7 @@ fn fill(template: &str, captures: Option<&Captures<'_>>) -> String {
 #[derive(Default)]
 struct Learned {
     topics: HashSet<String>,
-    /// The entries that lead at least one topic to the table.
+    /// The entries that route at least one topic to the table.
     entries: BTreeMap<ObjectName, BTreeSet<usize>>,
     warned: HashSet<ObjectName>,
 }
@@ -104,14 +108,14 @@ struct Learned {
 pub struct Routing {
     /// The default database and schema, and what `[snowflake]` sets for all tables.
     base: TableSpec,
-    defaults: TableSettings,
+    defaults: TableConfig,
     /// In the order of the file.
-    entries: Vec<Entry>,
+    entries: Vec<TableEntry>,
     learned: Mutex<Learned>,
 }
 
 impl Routing {
-    pub fn new(base: TableSpec, defaults: TableSettings, entries: Vec<Entry>) -> Self {
+    pub fn new(base: TableSpec, defaults: TableConfig, entries: Vec<TableEntry>) -> Self {
         let mut learned = Learned::default();
         for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| !entry.has_captures()) {
             learned.entries.entry(entry.table(&base.table, None)).or_default().insert(index);
@@ -155,13 +159,13 @@ impl Routing {
         self.defaults.clone().route(self.base.clone()).spec
     }
 
-    /// The tables that entries name, or have led a topic to.
+    /// The tables that entries name, or have routed a topic to.
     pub fn configured_tables(&self) -> Vec<ObjectName> {
         self.learned().entries.keys().cloned().collect()
     }
 
-    /// The entries that take the topic, best first: its name beats a pattern, and then the file's order decides.
-    fn claims(&self, topic: &str) -> Vec<(usize, ObjectName)> {
+    /// The entries that match the topic, best first: its name beats a pattern, and then the file's order decides.
+    fn matches(&self, topic: &str) -> Vec<(usize, ObjectName)> {
         let (entries, base) = (self.entries.iter().enumerate(), &self.base.table);
         let by_name = entries.clone().filter(|(_, entry)| entry.names.iter().any(|name| name == topic));
         let by_name: Vec<_> = by_name.map(|(index, entry)| (index, entry.table(base, None))).collect();
@@ -170,7 +174,7 @@ impl Routing {
         if by_name.is_empty() { by_pattern.collect() } else { by_name }
     }
 
-    /// Where a topic goes that no entry takes. An entry without `topics` may move the table of its name.
+    /// Where a topic goes that no entry matches. An entry without `topics` may move the table of its name.
     fn default_table(&self, topic: &str) -> ObjectName {
         let name = default_table_name(topic);
         let mut unbound = self.entries.iter().filter(|entry| entry.topics().next().is_none());
@@ -182,7 +186,7 @@ impl Routing {
     /// The settings of a table, whichever topic feeds it.
     pub fn route_to(&self, table: &ObjectName) -> Route {
         let mut learned = self.learned();
-        let entries: Vec<&Entry> =
+        let entries: Vec<&TableEntry> =
             learned.entries.get(table).into_iter().flatten().map(|index| &self.entries[*index]).collect();
         let mut settings = entries.first().map_or(&self.defaults, |entry| &entry.settings);
         if entries.iter().any(|entry| entry.settings.options() != settings.options()) {
@@ -216,12 +220,6 @@ impl Routing {
     }
 }
 
-impl Entry {
-    fn masks(&self, base: &TableSpec) -> bool {
-        self.settings.clone().route(base.clone()).decode.masks_columns()
-    }
-}
-
 impl Router for Routing {
     fn learn(&self, topics: &mut dyn Iterator<Item = &str>) {
         let mut learned = self.learned();
@@ -230,8 +228,8 @@ impl Router for Routing {
                 continue;
             }
             learned.topics.insert(topic.into());
-            let claims = self.claims(topic);
-            for (index, table) in claims.iter().filter(|(_, table)| *table == claims[0].1) {
+            let matches = self.matches(topic);
+            for (index, table) in matches.iter().filter(|(_, table)| *table == matches[0].1) {
                 learned.entries.entry(table.clone()).or_default().insert(*index);
             }
         }
@@ -239,11 +237,11 @@ impl Router for Routing {
 
     fn route(&self, topic: &str) -> Arc<Route> {
         self.learn(&mut std::iter::once(topic));
-        let claimed = self.claims(topic).into_iter().next().map(|(_, table)| table);
-        let table = claimed.clone().unwrap_or_else(|| self.default_table(topic));
+        let matched = self.matches(topic).into_iter().next().map(|(_, table)| table);
+        let table = matched.clone().unwrap_or_else(|| self.default_table(topic));
         let mut route = self.route_to(&table);
         let has_own_topics = |index: &usize| self.entries[*index].topics().next().is_some();
-        if claimed.is_none()
+        if matched.is_none()
             && self.learned().entries.get(&table).is_some_and(|entries| entries.iter().any(has_own_topics))
         {
             route.refusal = Some(format!(
@@ -259,12 +257,11 @@ impl Router for Routing {
 mod tests {
     use std::path::Path;
 
-    use super::super::{Config, Overrides, Text};
+    use super::super::{Config, Overrides};
     use super::*;
 
     fn routing(tables: &str) -> Arc<Routing> {
-        let text = Text::new(Path::new("s.toml"), tables.into());
-        Config::from_text(text, true, &Overrides::default()).unwrap().routing
+        Config::parse(Path::new("s.toml"), tables.into(), &Overrides::default()).unwrap().routing
     }
 
     fn table(routing: &Routing, topic: &str) -> String {

@@ -5,22 +5,21 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use snowsink_decode::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
-use snowsink_engine::settings::{OnBadRecord, OnRejectedRow, Route};
-use snowsink_engine::token::MAX_SHARDS;
+use snowsink_engine::{MAX_SHARDS, OnBadRecord, OnRejectedRow, Route};
 use snowsink_tables::{CurrentMode, Deletes, Keyless, Order, TableSpec};
 
-use super::file::List;
+use super::list::List;
 
-/// Declares the keys once, for the file and for laying one set of them over another.
-macro_rules! table_settings {
+/// Declares the keys once, for deserializing and for merging with the defaults.
+macro_rules! table_config {
     ($($key:ident: $ty:ty,)*) => {
         #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
         #[serde(default, deny_unknown_fields)]
-        pub struct TableSettings {
+        pub struct TableConfig {
             $(pub $key: Option<$ty>,)*
         }
 
-        impl TableSettings {
+        impl TableConfig {
             pub fn over(&self, defaults: &Self) -> Self {
                 Self { $($key: self.$key.as_ref().or(defaults.$key.as_ref()).cloned(),)* }
             }
@@ -28,7 +27,7 @@ macro_rules! table_settings {
     };
 }
 
-table_settings! {
+table_config! {
     name: String,
     topics: List,
     database: String,
@@ -67,7 +66,7 @@ table_settings! {
     on_rejected_row: OnRejectedRow,
 }
 
-impl TableSettings {
+impl TableConfig {
     /// The options alone, without what says which table they are for.
     pub fn options(&self) -> Self {
         Self { name: None, topics: None, database: None, schema: None, ..self.clone() }
@@ -129,8 +128,8 @@ impl TableSettings {
 }
 
 pub fn validate(route: &Route, has_dead_letter_topic: bool) -> Result<(), String> {
-    route.spec.validate()?;
-    route.decode.validate()?;
+    route.spec.validate().map_err(|error| error.to_string())?;
+    route.decode.validate().map_err(|error| error.to_string())?;
     if !(1..=MAX_SHARDS).contains(&route.channels_per_partition) {
         return Err(format!("`channels_per_partition` must be 1 to {MAX_SHARDS}"));
     }

@@ -1,10 +1,14 @@
 //! From the bytes of a configuration file to its values, with errors that name the line.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
+use snowsink_snowflake::decode_text;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -12,29 +16,27 @@ use toml::de::{DeTable, DeValue};
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{file:([^}]+)\}").expect("the pattern is valid")
 });
-/// A whole value that is a variable without quotes, as for a number.
-static BARE_VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^([ \t]*[\w.-]+[ \t]*=[ \t]*)(\$\{[^}\n]*\})").expect("the pattern is valid")
-});
 
-pub struct Text {
-    pub path: PathBuf,
+pub struct ConfigText {
+    path: PathBuf,
     text: String,
 }
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    decode_text(&bytes).ok_or_else(|| format!("{} is not UTF-8; save it as UTF-8", path.display()))
+pub fn read_text(path: &Path) -> io::Result<String> {
+    decode_text(&std::fs::read(path)?).map_err(io::Error::other)
 }
 
-/// The text of a file that a person saved, with `\n` for every kind of line end.
-pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    Some(snowsink_engine::file::text::decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
+fn read_named(path: &Path) -> Result<String, String> {
+    read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
-impl Text {
+impl ConfigText {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        Ok(Self::new(path, read_named(path)?))
+    }
+
     pub fn new(path: &Path, text: String) -> Self {
         Self { path: path.into(), text }
     }
@@ -44,69 +46,93 @@ impl Text {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
+    /// Reads the file that `key` names.
+    pub fn read_file(&self, key: &str, path: &Path) -> Result<Vec<u8>, String> {
+        let path = self.folder().join(path);
+        // A key pasted where its file's name belongs must not be echoed.
+        let shown = Some(path.display().to_string()).filter(|path| path.len() < 300 && !path.contains('\n'));
+        let shown = shown.unwrap_or_else(|| "what is not a file's name".into());
+        std::fs::read(&path).map_err(|error| format!("`{key}`: cannot read {shown}: {error}"))
+    }
+
+    /// An error that has no line of its own.
+    pub fn in_file(&self, problem: impl Display) -> String {
+        format!("{}: {problem}", self.path.display())
+    }
+
     /// An error at this byte of the file. It never quotes the line, which may hold a secret.
-    pub fn error(&self, at: usize, problem: impl std::fmt::Display) -> String {
+    pub fn error(&self, at: usize, problem: impl Display) -> String {
         let line = self.text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
         format!("{} line {line}: {problem}", self.path.display())
     }
 
     /// Variables are replaced inside values after parsing, so that no value can change the file's structure.
-    pub fn parse<T: DeserializeOwned>(&mut self, environment: Lookup<'_>) -> Result<T, String> {
-        let mut failure = Ok(());
-        let replaced = BARE_VARIABLE.replace_all(&self.text, |found: &Captures<'_>| {
-            match expand(&found[2], environment, self.folder()) {
-                Ok(value) if value.parse::<f64>().is_ok() || value.parse::<bool>().is_ok() => {
-                    format!("{}{value}", &found[1])
-                }
-                _ => {
-                    failure = expand(&found[2], environment, self.folder())
-                        .map(drop)
-                        .map_err(|problem| self.error(found.get_match().start(), problem));
-                    format!("{}'{}'", &found[1], &found[2])
-                }
+    pub fn parse<T: DeserializeOwned>(&self, environment: Lookup<'_>) -> Result<T, String> {
+        let position = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+        let describe = |error: &toml::de::Error| self.error(position(error), reword(error.message()));
+        let mut expanded = BTreeMap::new();
+        let mut table = DeTable::parse(&self.text)
+            .map_err(|error| describe(&error) + &self.syntax_hint(position(&error)).unwrap_or_default())?;
+        for value in strings(table.get_mut()) {
+            let at = value.span().start;
+            if let Some(text) = value.get_ref().as_str().filter(|text| VARIABLE.is_match(text)) {
+                let text =
+                    expand(text, environment, self.folder()).map_err(|problem| self.error(at, problem))?;
+                expanded.insert(at, text.clone());
+                *value.get_mut() = DeValue::String(text.into());
             }
-        });
-        self.text = replaced.into_owned();
-        failure?;
-
-        let describe = |error: toml::de::Error| {
-            self.error(error.span().map_or(0, |span| span.start), reword(error.message()))
-        };
-        let mut table = DeTable::parse(&self.text).map_err(|error| {
-            let hint = self.lookalike(error.span().map_or(0, |span| span.start));
-            describe(error) + &hint.unwrap_or_default()
-        })?;
-        table.get_mut().iter_mut().try_for_each(|(_, value)| self.substitute(value, environment))?;
-        T::deserialize(toml::de::Deserializer::from(table)).map_err(describe)
+        }
+        // A variable is text. It becomes a number or a boolean only where the key refuses text.
+        loop {
+            let error = match T::deserialize(toml::de::Deserializer::from(table.clone())) {
+                Ok(parsed) => return Ok(parsed),
+                Err(error) => error,
+            };
+            let at = position(&error);
+            let refused = strings(table.get_mut()).find(|value| value.span().start == at);
+            match refused.zip(expanded.get(&at).and_then(|text| number_or_boolean(text))) {
+                Some((value, retyped)) => *value.get_mut() = retyped,
+                None => return Err(describe(&error)),
+            }
+        }
     }
 
-    /// Text pasted from a web page brings spaces and quotes that look right and are not.
-    fn lookalike(&self, at: usize) -> Option<String> {
+    /// Names a cause that is hard to see, such as the spaces and quotes of text pasted from a web page.
+    fn syntax_hint(&self, at: usize) -> Option<String> {
         let line_start = self.text.get(..at)?.rfind('\n').map_or(0, |end| end + 1);
+        let line = self.text[line_start..].lines().next()?;
         let looks_plain =
             |c: &char| !c.is_ascii() && (c.is_whitespace() || "\u{200b}\u{feff}“”„‘’".contains(*c));
-        let found = self.text[line_start..].lines().next()?.chars().find(looks_plain)?;
-        Some(format!("; the line holds U+{:04X}, so type its spaces and quotes again", found as u32))
+        if let Some(found) = line.chars().find(looks_plain) {
+            let code = u32::from(found);
+            return Some(format!("; the line holds U+{code:04X}, so type its spaces and quotes again"));
+        }
+        let (_, value) = line.split_once('=')?;
+        value.trim_start().starts_with("${").then(|| "; a variable needs quotes, as in \"${NAME}\"".into())
     }
+}
 
-    fn substitute(&self, value: &mut Spanned<DeValue<'_>>, environment: Lookup<'_>) -> Result<(), String> {
-        let at = value.span().start;
+fn number_or_boolean(text: &str) -> Option<DeValue<'_>> {
+    let value = DeValue::parse(text).ok()?.into_inner();
+    matches!(value, DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_)).then_some(value)
+}
+
+/// Every string value, at any depth.
+fn strings<'a, 'i>(table: &'a mut DeTable<'i>) -> impl Iterator<Item = &'a mut Spanned<DeValue<'i>>> {
+    let mut pending: Vec<_> = table.iter_mut().map(|(_, value)| value).collect();
+    let mut found = Vec::new();
+    while let Some(value) = pending.pop() {
+        if value.get_ref().is_str() {
+            found.push(value);
+            continue;
+        }
         match value.get_mut() {
-            DeValue::String(text) => {
-                *text = expand(text, environment, self.folder())
-                    .map_err(|problem| self.error(at, problem))?
-                    .into()
-            }
-            DeValue::Array(items) => {
-                items.iter_mut().try_for_each(|item| self.substitute(item, environment))?
-            }
-            DeValue::Table(table) => {
-                table.iter_mut().try_for_each(|(_, item)| self.substitute(item, environment))?
-            }
+            DeValue::Array(items) => pending.extend(items.iter_mut()),
+            DeValue::Table(table) => pending.extend(table.iter_mut().map(|(_, value)| value)),
             _ => {}
         }
-        Ok(())
     }
+    found.into_iter().rev()
 }
 
 fn expand(text: &str, environment: Lookup<'_>, folder: &Path) -> Result<String, String> {
@@ -115,7 +141,7 @@ fn expand(text: &str, environment: Lookup<'_>, folder: &Path) -> Result<String, 
         [Some(name), default, _] => environment(name).or(default.map(Into::into)).ok_or_else(|| {
             format!("the environment variable {name} is not set; set it, or write `${{{name}:-default}}`")
         }),
-        [_, _, Some(path)] => read_text(&folder.join(path.trim())).map(|content| content.trim().to_owned()),
+        [_, _, Some(path)] => read_named(&folder.join(path.trim())).map(|content| content.trim().to_owned()),
         _ => Ok("${".to_owned()),
     };
     let mut failure = None;
@@ -147,7 +173,7 @@ fn reword(message: &str) -> String {
     }
     match message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected ")) {
         Some((_, expected)) if expected.ends_with(|last: char| last.is_ascii_digit()) => {
-            "found text, expected a number without quotes".into()
+            "found text, expected a number without quotes, or a variable that holds one".into()
         }
         Some((_, expected)) => {
             format!("found text, expected {}", expected.replace("a sequence", "a list in [ ]"))
@@ -173,14 +199,16 @@ mod tests {
             "LAG" => Some("5".to_owned()),
             _ => None,
         };
-        Text::new(Path::new("s.toml"), text.into()).parse(&environment)
+        ConfigText::new(Path::new("s.toml"), text.into()).parse(&environment)
     }
 
     #[test]
     fn a_variable_stays_text_whatever_it_holds() {
         let expected = Sample { password: Some("a\"b\\\nminutes = 9".into()), minutes: Some(5) };
-        assert_eq!(parse("password = \"${SECRET}\"\nminutes = ${LAG}\n# ${UNSET}").as_ref(), Ok(&expected));
-        assert_eq!(parse("password = ${SECRET}\nminutes = ${UNSET:-5}"), Ok(expected));
+        assert_eq!(parse("password = \"${SECRET}\"\nminutes = '${LAG}'\n# ${UNSET}").as_ref(), Ok(&expected));
+        assert_eq!(parse("password = '${SECRET}'\r\nminutes = '${UNSET:-5}'"), Ok(expected));
+        assert_eq!(parse("password = '${LAG}'").unwrap().password.unwrap(), "5");
+        assert!(parse("minutes = ${LAG}").unwrap_err().contains("a variable needs quotes"));
         assert_eq!(parse("password = '$${LAG}'").unwrap().password.unwrap(), "${LAG}");
     }
 
@@ -192,9 +220,9 @@ mod tests {
         );
         assert_eq!(
             parse("minutes = '${SECRET}'").unwrap_err(),
-            "s.toml line 1: found text, expected a number without quotes"
+            "s.toml line 1: found text, expected a number without quotes, or a variable that holds one"
         );
-        for secret in ["${LAG}", "${UNSET:-5.5}", "55555555555555555555555"] {
+        for secret in ["5", "5.5", "${UNSET:-5.5}", "55555555555555555555555"] {
             let error = parse(&format!("password = {secret}")).unwrap_err();
             assert!(error.starts_with("s.toml line 1") && !error.contains('5'), "{error}");
         }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use snowsink_engine::monitor::{Snapshot, TableReport, TableState};
+use snowsink_engine::{Snapshot, TableReport, TableState};
 
-use super::{Watch, dotted};
+use super::watch::{Watch, dotted};
 
 /// Only what a restart could cure: the engine reports several times a second, whatever Kafka and Snowflake do.
 pub fn hung(watch: &Watch) -> Vec<String> {

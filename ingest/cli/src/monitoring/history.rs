@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use snowsink_engine::monitor::Snapshot;
+use snowsink_engine::Snapshot;
 use snowsink_snowflake::ObjectName;
 
 pub const INTERVAL: Duration = Duration::from_secs(2);

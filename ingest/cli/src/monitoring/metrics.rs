@@ -7,10 +7,11 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
-use snowsink_engine::monitor::{TableReport, TableState};
+use snowsink_engine::{TableReport, TableState};
 use snowsink_snowflake::ObjectName;
 
-use super::{Watch, age_seconds, dotted, health, staleness_seconds};
+use super::health;
+use super::watch::{Watch, age_seconds, dotted, staleness_seconds};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Linux reports CPU time in these, whatever the kernel's own tick.

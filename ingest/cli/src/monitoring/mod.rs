@@ -4,10 +4,10 @@ mod health;
 mod history;
 mod metrics;
 mod page;
-mod settings;
+mod watch;
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -17,28 +17,12 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use history::History;
-pub use settings::{Listen, Settings};
-use snowsink_engine::monitor::Monitor;
-use snowsink_snowflake::ObjectName;
+use snowsink_engine::Monitor;
 use tokio::runtime::Runtime;
+use watch::Watch;
 
 use crate::config::{Config, Routing};
-
-/// What the handlers look at.
-struct Watch {
-    name: String,
-    monitor: Monitor,
-    routing: Arc<Routing>,
-    stall: Duration,
-    started: Instant,
-    history: Mutex<History>,
-}
-
-impl Watch {
-    fn history(&self) -> MutexGuard<'_, History> {
-        self.history.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+use crate::listen::{self, Listen};
 
 /// A port that is bound, and not yet served.
 pub struct Listener {
@@ -58,7 +42,7 @@ impl Listener {
             Some(Listen::On(address)) => TcpListener::bind(address).with_context(|| {
                 format!("cannot listen on {address} (choose another `listen`, or \"off\")")
             })?,
-            None => TcpListener::bind(&[settings::USUAL, SocketAddr::new(settings::USUAL.ip(), 0)][..])
+            None => TcpListener::bind(&[listen::USUAL, SocketAddr::new(listen::USUAL.ip(), 0)][..])
                 .context("cannot listen on loopback (set `listen`, which may be \"off\")")?,
         };
         socket.set_nonblocking(true)?;
@@ -103,17 +87,4 @@ fn verdict(reasons: Vec<String>) -> impl IntoResponse {
         false => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
     };
     (status, [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], text)
-}
-
-fn age_seconds(since: Option<Instant>) -> Option<f64> {
-    since.map(|since| since.elapsed().as_secs_f64())
-}
-
-/// How far a dynamic table is behind the clock.
-fn staleness_seconds(data_timestamp_ms: i64) -> f64 {
-    (jiff::Timestamp::now().as_millisecond() - data_timestamp_ms).max(0) as f64 / 1e3
-}
-
-fn dotted(table: &ObjectName) -> String {
-    format!("{}.{}.{}", table.database, table.schema, table.name)
 }

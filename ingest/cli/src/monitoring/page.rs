@@ -9,7 +9,8 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::{Watch, age_seconds, dotted, health, staleness_seconds};
+use super::health;
+use super::watch::{Watch, age_seconds, dotted, staleness_seconds};
 
 /// Table names and reasons come from outside, so the page may run nothing but its own script.
 const POLICY: &str =

@@ -3,9 +3,12 @@
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::{Offset, TimeZone};
 
+use crate::error::OptionsError;
+use crate::types::convert::Converter;
+use crate::types::datum::Datum;
+use crate::types::kind::Kind;
 use crate::types::placeholder::Placeholder;
 use crate::types::time::{self, Instant, NANOS};
-use crate::types::{Datum, Kind, Work};
 use crate::value::Value;
 
 #[derive(Clone)]
@@ -15,7 +18,7 @@ pub(crate) struct Cast {
 }
 
 impl Cast {
-    pub fn new(to: &str, format: Option<&str>) -> Result<Self, String> {
+    pub fn new(to: &str, format: Option<&str>) -> Result<Self, OptionsError> {
         let to = match Kind::parse(to)? {
             Kind::Decimal { scale, precision, .. } => Kind::Decimal { scale, precision, digits: true },
             kind => kind,
@@ -28,13 +31,13 @@ impl Cast {
                 return Err("`format` applies only to a cast to or from a date or a time".into());
             }
             strtime::format(format, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))
-                .map_err(|error| format!("`{format}` is no strftime pattern: {error}"))?;
+                .map_err(|error| OptionsError(format!("`{format}` is no strftime pattern: {error}")))?;
         }
         Ok(Self { to, format: format.map(str::to_owned) })
     }
 
     /// A value that does not convert comes back as [`Datum::Unfit`].
-    pub fn apply<'a>(&self, datum: Datum<'a>, text: &'a mut String, work: &'a mut Work) -> Datum<'a> {
+    pub fn apply<'a>(&self, datum: Datum<'a>, text: &'a mut String, work: &'a mut Converter) -> Datum<'a> {
         text.clear();
         let converted = match (datum, &self.to, self.format.as_deref()) {
             (Datum::Null | Datum::Unchanged | Datum::Unfit(_), ..) | (Datum::Bytes(_), Kind::Bytes, _) => {

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Buffers, Reach};
-use crate::Filter;
+use super::transform::{Buffers, FieldPath};
+use crate::error::OptionsError;
+use crate::options::Filter;
+use crate::types::datum::Datum;
 use crate::types::placeholder::Placeholder;
 use crate::types::time::{self, Instant};
-use crate::types::{Datum, number};
+use crate::types::{decimal, number};
 use crate::value::Value;
 
 pub(crate) struct Condition {
@@ -19,13 +21,13 @@ pub(crate) struct Condition {
 }
 
 /// A condition, tied to a layout.
-pub(crate) struct Test {
+pub(crate) struct BoundCondition {
     pub condition: Arc<Condition>,
-    pub reach: Reach,
+    pub reach: FieldPath,
 }
 
 impl Condition {
-    pub fn new(filter: &Filter) -> Result<Self, String> {
+    pub fn new(filter: &Filter) -> Result<Self, OptionsError> {
         let mut given = [
             (false, filter.equal.as_ref().map(std::slice::from_ref)),
             (true, filter.not_equal.as_ref().map(std::slice::from_ref)),
@@ -36,16 +38,16 @@ impl Condition {
         .filter_map(|(negated, literals)| Some((negated, literals?)));
         let (Some((negated, literals)), None, false) = (given.next(), given.next(), filter.field.is_empty())
         else {
-            return Err(format!(
+            return Err(OptionsError(format!(
                 "the filter on `{}` needs a field and exactly one of `equal`, `not_equal`, `in` and `not_in`",
                 filter.field
-            ));
+            )));
         };
         let texts: HashSet<String> = literals.iter().map(|literal| literal.0.clone()).collect();
         let mut values = texts.clone();
         for text in &texts {
             let (mut digits, mut spelled) = (String::new(), String::new());
-            let datum = number::from_text(text, &mut digits)
+            let datum = decimal::from_text(text, &mut digits)
                 .or_else(|| Instant::parse(text, false).map(Datum::Timestamp))
                 .or_else(|| time::parse_time(text).map(Datum::Time));
             values.extend(datum.map(|datum| write_comparable(datum, &mut spelled).to_owned()));
@@ -54,7 +56,7 @@ impl Condition {
     }
 }
 
-impl Test {
+impl BoundCondition {
     /// `None` when the field is a placeholder. Null equals nothing.
     pub fn passes(
         &self,

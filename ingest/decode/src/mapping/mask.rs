@@ -9,7 +9,9 @@ use openssl::hash::{MessageDigest, hash};
 use openssl::pkey::{PKey, Private};
 use openssl::symm::{Cipher, encrypt_aead};
 
-use crate::{ColumnRule, HashMethod, Passphrase};
+use crate::error::OptionsError;
+use crate::options::{ColumnRule, HashMethod, Passphrase};
+use crate::types::binary;
 
 // These are a stored format, which docs/mapping.md gives.
 const VERSION: u8 = 1;
@@ -28,7 +30,7 @@ struct Keys {
 }
 
 impl Mask {
-    pub fn new(rule: &ColumnRule) -> Result<Option<Self>, String> {
+    pub fn new(rule: &ColumnRule) -> Result<Option<Self>, OptionsError> {
         let passphrase = match (rule.encrypt, &rule.encrypt_key) {
             (None, None) => None,
             (Some(_), Some(key)) if !key.0.is_empty() => Some(key.clone()),
@@ -54,7 +56,7 @@ impl Mask {
             };
             let digest = hash(digest, text.as_bytes())?;
             text.clear();
-            crate::types::Datum::Bytes(&digest).write_text(text);
+            binary::write_hex(&digest, text);
         }
         let Some(passphrase) = &self.passphrase else { return Ok(()) };
         let keys = self.keys.get_or_init(|| Keys::derive(passphrase)).as_ref().map_err(Clone::clone)?;

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Cast, Mask};
-use crate::DecodeError;
-use crate::json::scan::{self, Items};
+use super::cast::Cast;
+use super::mask::Mask;
+use crate::error::DecodeError;
+use crate::json_text::{self, Items};
+use crate::types::convert::Converter;
+use crate::types::datum::Datum;
+use crate::types::kind::Kind;
 use crate::types::placeholder::Placeholder;
-use crate::types::{Datum, Kind, Work};
 use crate::value::Value;
 
 pub(crate) struct Transform {
@@ -18,17 +21,17 @@ pub(crate) struct Transform {
 pub(crate) enum Input {
     /// The value of the column's own field.
     Own(Kind),
-    Path(Reach),
+    Path(FieldPath),
     Pieces(Vec<Piece>),
 }
 
 pub(crate) enum Piece {
     Constant(String),
-    Path(Reach),
+    Path(FieldPath),
 }
 
 /// A path, tied to a layout.
-pub(crate) struct Reach {
+pub(crate) struct FieldPath {
     /// `None` if the layout has no such field.
     pub field: Option<usize>,
     root: Kind,
@@ -38,14 +41,14 @@ pub(crate) struct Reach {
 
 #[derive(Default)]
 pub(crate) struct Buffers {
-    pub(super) reach: [Work; 3],
+    pub(super) reach: [Converter; 3],
     pub(super) text: String,
-    cast: Work,
+    cast: Converter,
     joined: String,
     fingerprint: [u8; 32],
 }
 
-impl Reach {
+impl FieldPath {
     pub fn new(path: &str, field: Option<(usize, Kind)>) -> Self {
         let steps: Vec<String> = path.split('|').skip(1).map(str::to_owned).collect();
         let (field, root) = field.map_or((None, Kind::Inferred), |(at, kind)| (Some(at), kind));
@@ -71,7 +74,7 @@ impl Reach {
         &self,
         values: &[Value<'a>],
         placeholder: &Placeholder,
-        work: &'a mut [Work; 3],
+        work: &'a mut [Converter; 3],
     ) -> Datum<'a> {
         let [outer, parsed, inner] = work;
         let value = self.field.map_or(Value::Absent, |at| values[at]);
@@ -84,12 +87,12 @@ impl Reach {
             datum => datum,
         };
         let document = match root {
-            Datum::Json { text, .. } => scan::classify(text.trim_ascii()),
+            Datum::Json { text, .. } => json_text::classify(text.trim_ascii()),
             Datum::Unchanged => return Datum::Unchanged,
             _ => return Datum::Null,
         };
         let leaf = self.steps.iter().fold(document, |value, step| match (value, step.parse()) {
-            (Value::Nested(text), _) if text.starts_with('{') => scan::member(text, step),
+            (Value::Nested(text), _) if text.starts_with('{') => json_text::member(text, step),
             (Value::Nested(text), Ok(index)) => Items::new(text).nth(index).unwrap_or_default().1,
             _ => Value::Absent,
         });
@@ -146,7 +149,7 @@ fn join<'a>(
     pieces: &[Piece],
     values: &[Value<'_>],
     placeholder: &Placeholder,
-    work: &mut [Work; 3],
+    work: &mut [Converter; 3],
     out: &'a mut String,
 ) -> Datum<'a> {
     out.clear();

@@ -1,13 +1,18 @@
 //! Kafka Connect's and Debezium's logical types, by name.
 
-use super::{Kind, Unit};
+use super::kind::Kind;
+use super::time::Unit;
 
 const SOURCE_TYPE: &str = "__debezium.source.column.type";
 
 impl Kind {
     /// Applies a Connect schema's name and parameters to its underlying kind.
     /// An unknown name, or one on the wrong underlying type, changes nothing.
-    pub fn with_logical_type<'a>(self, name: &str, parameter: impl Fn(&str) -> Option<&'a str>) -> Self {
+    pub(crate) fn with_logical_type<'a>(
+        self,
+        name: &str,
+        parameter: impl Fn(&str) -> Option<&'a str>,
+    ) -> Self {
         let short = ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."]
             .iter()
             .find_map(|package| name.strip_prefix(package));
@@ -53,12 +58,4 @@ pub(crate) fn describe_connect<'a>(kind: &Kind, parameter: impl Fn(&str) -> Opti
         (Some(ty), None, _) => ty.into(),
         (None, ..) => kind.to_string(),
     }
-}
-
-/// Whether this names a heartbeat, a transaction marker, a logical message or a schema change.
-pub(crate) fn is_control_schema(name: &str) -> bool {
-    name.starts_with("io.debezium.connector.")
-        && [".Heartbeat", ".TransactionMetadataValue", ".MessageValue", ".SchemaChangeValue", ".Notification"]
-            .iter()
-            .any(|ending| name.ends_with(ending))
 }

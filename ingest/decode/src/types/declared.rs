@@ -1,21 +1,24 @@
 //! Types as the configuration names them.
 
-use super::{Kind, Unit};
-use crate::ColumnType;
+use snowsink_model::ColumnType;
+
+use super::kind::Kind;
+use super::time::Unit;
+use crate::error::OptionsError;
 
 impl Kind {
-    pub fn parse(declared: &str) -> Result<Self, String> {
+    pub(crate) fn parse(declared: &str) -> Result<Self, OptionsError> {
         parse(&declared.to_ascii_lowercase()).ok_or_else(|| {
-            format!(
+            OptionsError(format!(
                 "`{declared}` is not a type; use boolean, integer, real, double, decimal(P,S), string, bytes, \
                  date, time, timestamp, timestamptz, json or variant"
-            )
+            ))
         })
     }
 
     /// How to read a field of this kind that was declared as `declared`, and its column's type.
     /// A logical type in the schema says how the bytes are meant, so it is never overruled.
-    pub fn declared_as(&self, declared: &Self) -> (Self, Option<ColumnType>) {
+    pub(crate) fn declared_as(&self, declared: &Self) -> (Self, Option<ColumnType>) {
         match (self, declared) {
             (Self::Text, &Self::Decimal { scale, precision, .. }) => {
                 (Self::Decimal { scale, precision, digits: true }, declared.column_type())

@@ -2,10 +2,11 @@
 //! text, and a line break would end the row early.
 
 use serde_json::value::RawValue;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
-use super::{Datum, number, variant};
-use crate::json::{plain, scan};
+use super::datum::Datum;
+use super::number;
+use crate::json_text;
 use crate::limits::MAX_NESTING;
 
 /// Decides in one pass, without allocating, that a document can go as it is.
@@ -37,12 +38,12 @@ impl Checker {
     fn value(&mut self, text: &str, at: usize, depth: usize) -> Option<usize> {
         let bytes = text.as_bytes();
         match *bytes.get(at)? {
-            b'"' => Some(scan::string_end::<true>(bytes, at + 1)?.0 + 1),
+            b'"' => Some(json_text::string_end::<true>(bytes, at + 1)?.0 + 1),
             b'{' | b'[' if depth == MAX_NESTING => None,
             b'{' => self.object(text, at + 1, depth + 1),
             b'[' => self.array(text, at + 1, depth + 1),
-            b't' | b'f' | b'n' => scan::word_end(bytes, at),
-            _ => scan::number_end(bytes, at).filter(|end| number::fits_variant(&text[at..*end])),
+            b't' | b'f' | b'n' => json_text::word_end(bytes, at),
+            _ => json_text::number_end(bytes, at).filter(|end| number::fits_variant(&text[at..*end])),
         }
     }
 
@@ -74,7 +75,7 @@ impl Checker {
                 return None;
             }
             // An escape could spell a key a second way.
-            let (end, false) = scan::string_end::<true>(bytes, at + 1)? else { return None };
+            let (end, false) = json_text::string_end::<true>(bytes, at + 1)? else { return None };
             self.keys.push(fingerprint(&bytes[at + 1..], end - at - 1));
             at = spaces(bytes, end + 1);
             if *bytes.get(at)? != b':' {
@@ -97,7 +98,7 @@ impl Checker {
 #[inline(always)]
 fn fingerprint(rest: &[u8], len: usize) -> u64 {
     let word = match rest.first_chunk() {
-        _ if len > 8 => return xxh3_64(&rest[..len]),
+        _ if len > 8 => return XxHash3_64::oneshot(&rest[..len]),
         Some(word) => u64::from_le_bytes(*word) & u64::MAX.unbounded_shr(64 - 8 * len as u32),
         None => rest[..len].iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
     };
@@ -132,7 +133,7 @@ fn spaces(bytes: &[u8], mut at: usize) -> usize {
 #[cold]
 pub(crate) fn rewrite(source: &str, out: &mut String) -> Option<bool> {
     out.clear();
-    if plain::nests_too_deeply(source) {
+    if json_text::nests_too_deeply(source) {
         return None;
     }
     write_value(serde_json::from_str::<&RawValue>(source).ok()?.get(), out)
@@ -142,13 +143,13 @@ fn write_value(text: &str, out: &mut String) -> Option<bool> {
     let mut exact = true;
     match text.as_bytes().first()? {
         b'{' => {
-            let members = plain::members(text).ok()?;
+            let members = json_text::members(text).ok()?;
             let last: std::collections::HashMap<&str, usize> =
                 members.iter().enumerate().map(|(at, (name, _))| (name.as_str(), at)).collect();
             out.push('{');
             for (at, (name, value)) in members.iter().enumerate() {
                 if last[name.as_str()] == at {
-                    variant::write_name(name, out);
+                    json_text::write_name(name, out);
                     exact &= write_value(value, out)?;
                 }
             }
@@ -157,19 +158,19 @@ fn write_value(text: &str, out: &mut String) -> Option<bool> {
         b'[' => {
             out.push('[');
             for item in serde_json::from_str::<Vec<&RawValue>>(text).ok()? {
-                variant::separate(out);
+                json_text::separate(out);
                 exact &= write_value(item.get(), out)?;
             }
             out.push(']');
         }
-        b'"' => scan::write_string(&serde_json::from_str::<String>(text).ok()?, out),
+        b'"' => json_text::write_string(&serde_json::from_str::<String>(text).ok()?, out),
         b't' | b'f' | b'n' => out.push_str(text),
         _ => {
             exact = number::fits_variant(text);
             match text.parse::<f64>().ok()? {
                 _ if exact => out.push_str(text),
                 nearest if nearest.is_finite() => number::write_float(nearest, out),
-                _ => scan::write_string(text, out),
+                _ => json_text::write_string(text, out),
             }
         }
     }

@@ -1,120 +1,18 @@
 //! Logical types: what a wire value means, whatever format carried it.
+//!
+//! [`convert::Converter`] turns a `Value` of some [`kind::Kind`] into a [`datum::Datum`].
 
-mod connect;
-mod datum;
+pub(crate) mod binary;
+pub(crate) mod connect;
+pub(crate) mod convert;
+pub(crate) mod datum;
+pub(crate) mod decimal;
 mod declared;
 pub(crate) mod document;
+pub(crate) mod kind;
 pub(crate) mod number;
 pub(crate) mod placeholder;
-mod recorded;
+pub(crate) mod recorded;
+pub(crate) mod scalar;
 pub(crate) mod time;
 pub(crate) mod variant;
-
-use std::fmt;
-
-pub(crate) use connect::{describe_connect, is_control_schema};
-pub(crate) use datum::{Datum, Scratch, Work};
-pub(crate) use recorded::{kind_of, recorded_kind};
-pub(crate) use time::Unit;
-
-use crate::ColumnType;
-
-#[derive(Debug, Clone, PartialEq)]
-#[repr(u8)] // A plain tag is quicker to match than one folded into a field.
-pub(crate) enum Kind {
-    /// No schema: each value tells its own type.
-    Inferred,
-    /// Any value, kept as it is in a VARIANT.
-    Any,
-    Boolean,
-    Integer,
-    /// 64 unsigned bits, which Debezium sends as a signed number.
-    Unsigned,
-    Float32,
-    Float64,
-    Text,
-    Bytes,
-    /// A string of bits, which Debezium sends with its lowest byte first.
-    Bits,
-    /// `digits` says that a string holds digits, not base64.
-    Decimal {
-        scale: i32,
-        precision: Option<u32>,
-        digits: bool,
-    },
-    VariableDecimal,
-    /// This and the times take a count of their unit, or ISO 8601 text.
-    Date,
-    Time(Unit),
-    Timestamp(Unit),
-    ZonedTimestamp(Unit),
-    /// A string that holds a JSON document.
-    Json,
-    Array(Box<Kind>),
-    Map(Box<Kind>, Box<Kind>),
-    Struct(Vec<(String, Kind)>),
-}
-
-impl Kind {
-    /// The type of a new column. `None` when the values decide.
-    pub fn column_type(&self) -> Option<ColumnType> {
-        Some(match *self {
-            Self::Inferred => return None,
-            Self::Boolean => ColumnType::Boolean,
-            Self::Integer | Self::Unsigned => ColumnType::INTEGER,
-            Self::Float32 | Self::Float64 => ColumnType::Float,
-            Self::Bytes | Self::Bits => ColumnType::Binary,
-            Self::Decimal { scale: scale @ 0..=37, precision: None | Some(..=38), .. } => {
-                ColumnType::Number { scale: scale as u8 }
-            }
-            Self::Text | Self::Decimal { .. } | Self::VariableDecimal => ColumnType::Varchar,
-            Self::Date => ColumnType::Date,
-            Self::Time(_) => ColumnType::Time,
-            Self::Timestamp(_) => ColumnType::TimestampNtz,
-            Self::ZonedTimestamp(_) => ColumnType::TimestampTz,
-            Self::Any | Self::Json | Self::Array(_) | Self::Map(..) | Self::Struct(_) => ColumnType::Variant,
-        })
-    }
-
-    /// The most digits that a number of this kind has before its point, if that is known.
-    pub fn whole_digits(&self) -> Option<i64> {
-        match *self {
-            Self::Integer => Some(19),
-            Self::Unsigned => Some(20),
-            Self::Decimal { scale, precision: Some(precision), .. } => {
-                Some(i64::from(precision) - i64::from(scale))
-            }
-            _ => None,
-        }
-    }
-}
-
-/// The name by which the kind is declared.
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Decimal { scale, precision, .. } => {
-                return write!(f, "decimal({},{scale})", precision.unwrap_or(38));
-            }
-            Self::Time(unit) => return write!(f, "time_{unit}"),
-            Self::Timestamp(unit) => return write!(f, "timestamp_{unit}"),
-            Self::Array(items) => return write!(f, "{items}[]"),
-            Self::Inferred => "inferred",
-            Self::Any => "variant",
-            Self::Boolean => "boolean",
-            Self::Integer => "integer",
-            Self::Unsigned => "bigint unsigned",
-            Self::Float32 => "real",
-            Self::Float64 => "double",
-            Self::Text => "string",
-            Self::Bytes => "bytes",
-            Self::Bits => "bits",
-            Self::VariableDecimal => "decimal",
-            Self::Date => "date",
-            Self::ZonedTimestamp(_) => "timestamptz",
-            Self::Json => "json",
-            Self::Map(..) => "map",
-            Self::Struct(_) => "struct",
-        })
-    }
-}

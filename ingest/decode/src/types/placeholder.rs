@@ -1,4 +1,4 @@
-//! What Debezium sends in place of a large value that did not change, in each type's disguise.
+//! Debezium's placeholder for an unchanged TOAST value, in the encoding of each type.
 
 use std::sync::LazyLock;
 
@@ -6,15 +6,17 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use openssl::hash::{MessageDigest, hash};
 
-use super::{Kind, Scratch, variant};
-use crate::json::scan::{self, Items};
+use super::binary;
+use super::kind::Kind;
+use crate::error::OptionsError;
+use crate::json_text;
 use crate::value::Value;
 
 const DEFAULT: &str = "__debezium_unavailable_value";
 
 #[derive(Debug, Default)]
 pub(crate) struct Placeholder {
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     texts: Vec<String>,
     documents: Vec<String>,
     /// Bit `len % 64` is set for each of the forms above, so most values are cleared by their length.
@@ -42,7 +44,7 @@ impl Placeholder {
     }
 
     /// Takes the connector's `unavailable.value.placeholder`, where `hex:` begins bytes.
-    pub fn parse(setting: &str) -> Result<Self, String> {
+    pub fn parse(setting: &str) -> Result<Self, OptionsError> {
         let bytes = match setting.strip_prefix("hex:") {
             Some(digits) => hex::decode(digits).unwrap_or_default(),
             None => setting.into(),
@@ -58,7 +60,7 @@ impl Placeholder {
     fn of(bytes: Vec<u8>) -> Self {
         let text = String::from_utf8_lossy(&bytes).into_owned();
         let mut quoted = String::new();
-        scan::write_string(&text, &mut quoted);
+        json_text::write_string(&text, &mut quoted);
         let mut texts = vec![text];
         // The forms of each `binary.handling.mode`. Those of a short placeholder could be real text.
         if bytes.len() >= 8 {
@@ -121,25 +123,6 @@ impl Placeholder {
     pub fn is_json(&self, text: &str) -> bool {
         self.may_be(text) && self.documents.iter().any(|form| form == text)
     }
-
-    /// An array of dates, times or decimals has one item for each byte. `text` is the array rendered.
-    pub fn is_array_of(&self, kind: &Kind, text: &str) -> bool {
-        let Kind::Array(items) = kind else { return false };
-        let is_numeric = matches!(**items, Kind::Decimal { .. });
-        let is_temporal = matches!(**items, Kind::Date | Kind::Time(_) | Kind::Timestamp(_));
-        if !(is_numeric || is_temporal)
-            || self.bytes.is_empty()
-            || Items::new(text).count() != self.bytes.len()
-        {
-            return false;
-        }
-        let (mut expected, mut scratch) = (String::new(), Scratch::default());
-        Items::new(text).spans().zip(&self.bytes).all(|((_, item), byte)| {
-            expected.clear();
-            variant::render(items, Value::Int(i64::from(*byte as i8)), &mut expected, &mut scratch);
-            expected == if is_numeric { super::number::trim_fraction(item) } else { item }
-        })
-    }
 }
 
 #[inline(always)]
@@ -152,5 +135,7 @@ fn name_uuid(bytes: &[u8]) -> Option<String> {
     let mut digest = hash(MessageDigest::md5(), bytes).ok()?.to_vec();
     digest[6] = digest[6] & 0x0f | 0x30;
     digest[8] = digest[8] & 0x3f | 0x80;
-    Some([0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&digest[part])).join("-"))
+    let mut uuid = String::new();
+    binary::write_uuid(digest.first_chunk()?, &mut uuid);
+    Some(uuid)
 }

@@ -1,7 +1,9 @@
 //! A field's kind, from what its column's comment records.
 
-use super::{Kind, Unit};
-use crate::{Column, ColumnType};
+use snowsink_model::{Column, ColumnType};
+
+use super::kind::Kind;
+use super::time::Unit;
 
 /// A comment has our name for the type, or the database's own, such as `_INT4` or `FLOAT4(8,8)`.
 pub(crate) fn recorded_kind(column: &Column) -> Option<Kind> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::number;
+use crate::digits::{self, POWERS};
 use crate::simd::ZEROS;
 
 pub(crate) const NANOS: i64 = 1_000_000_000;
@@ -11,7 +11,7 @@ const DAY: i64 = 86_400;
 const DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Unit {
+pub enum Unit {
     Second,
     Milli,
     Micro,
@@ -41,7 +41,7 @@ impl fmt::Display for Unit {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Instant {
+pub struct Instant {
     /// Since 1970, in UTC.
     pub seconds: i64,
     pub nanos: u32,
@@ -77,7 +77,7 @@ impl Instant {
         Self::new(days * DAY + seconds - offset, nanos, zoned.then_some(minutes as i16))
     }
 
-    /// Reads `2025-03-04T02:58:19.329525Z`, which is how Debezium writes most instants. `None` decides nothing.
+    /// Reads `2025-03-04T02:58:19.329525Z`, which is how Debezium writes most instants. On `None`, try [`Self::parse`].
     #[inline(always)]
     pub fn parse_usual(text: &str) -> Option<Self> {
         let text: &[u8; 27] = text.as_bytes().try_into().ok()?;
@@ -86,13 +86,13 @@ impl Instant {
         let unmarked = |word: u64, pattern: &[u8; 8]| {
             let marks = u64::from_le_bytes(pattern.map(|byte| if byte == b'0' { 0 } else { 0xff }));
             let digits = word ^ u64::from_le_bytes(*pattern);
-            (number::non_digits(digits ^ ZEROS) | digits & marks == 0).then_some(digits)
+            (digits::non_digits(digits ^ ZEROS) | digits & marks == 0).then_some(digits)
         };
         let pairs = |digits: u64| (digits * 10 + (digits >> 8)).to_le_bytes().map(i64::from);
         let [century, _, year, _, _, month, ..] = pairs(unmarked(word(0), b"0000-00-")?);
         let [day, ..] = pairs(unmarked(word(8), b"00T00:00")?);
         let [hour, _, _, minute, _, _, second, _] = pairs(unmarked(word(11), b"00:00:00")?);
-        let micros = number::eight_digits(unmarked(word(19), b".000000Z")? ^ ZEROS)? / 10;
+        let micros = digits::eight_digits(unmarked(word(19), b".000000Z")? ^ ZEROS)? / 10;
         let year = century * 100 + year;
         // The 29th of February is left to the calendar.
         let last_day = *[0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31].get(month as usize)?;
@@ -134,7 +134,7 @@ pub(crate) fn date_from_days(days: i64) -> Option<i32> {
 }
 
 /// Debezium's `isostring` mode ends a date with `Z`.
-pub(crate) fn parse_date(text: &str) -> Option<i32> {
+pub fn parse_date(text: &str) -> Option<i32> {
     match date_prefix(text.as_bytes())? {
         (days, [] | [b'Z']) => Some(days as i32),
         _ => None,
@@ -149,7 +149,7 @@ pub(crate) fn time_from_count(count: i64, unit: Unit) -> Option<i64> {
 }
 
 /// Nanoseconds since midnight in UTC.
-pub(crate) fn parse_time(text: &str) -> Option<i64> {
+pub fn parse_time(text: &str) -> Option<i64> {
     let (seconds, nanos, offset) = clock(text.as_bytes())?;
     Some((seconds - offset).rem_euclid(DAY) * NANOS + i64::from(nanos))
 }
@@ -201,7 +201,7 @@ fn clock(text: &[u8]) -> Option<(i64, u32, i64)> {
                 return None;
             }
             let fraction = tail[..digits].iter().fold(0, |total, digit| total * 10 + u32::from(digit - b'0'));
-            nanos = fraction * number::POWERS[9 - digits] as u32;
+            nanos = fraction * POWERS[9 - digits] as u32;
             rest = &tail[digits..];
         }
     }

@@ -1,13 +1,15 @@
 //! Arrays, maps and structs as VARIANT text, with the logical types inside them decoded.
 //!
-//! `__HASH` covers this text, so every front end must write the same: no white space, a struct's
+//! `__HASH` covers this text, so every format must write the same: no white space, a struct's
 //! fields in the schema's order with nulls kept, and a map as an object sorted by key.
 
 use std::collections::BTreeMap;
 
+use super::datum::Datum;
+use super::kind::Kind;
 use super::placeholder::Placeholder;
-use super::{Datum, Kind, Scratch};
-use crate::json::scan::{self, Items};
+use super::scalar::Scratch;
+use crate::json_text::{self, Items, separate, write_name};
 use crate::limits::MAX_ROW_BYTES;
 use crate::value::Value;
 
@@ -48,7 +50,7 @@ pub(crate) fn render(kind: &Kind, value: Value<'_>, out: &mut String, scratch: &
             out.push('{');
             for (name, kind) in fields {
                 write_name(name, out);
-                exact &= render(kind, scan::member(text, name), out, scratch);
+                exact &= render(kind, json_text::member(text, name), out, scratch);
             }
             out.push('}');
         }
@@ -61,20 +63,6 @@ pub(crate) fn render(kind: &Kind, value: Value<'_>, out: &mut String, scratch: &
     exact
 }
 
-/// Appends a comma, unless an array or object has just begun.
-pub(crate) fn separate(out: &mut String) {
-    if !out.ends_with(['[', '{']) {
-        out.push(',');
-    }
-}
-
-/// Begins an object's member.
-pub(crate) fn write_name(name: &str, out: &mut String) {
-    separate(out);
-    scan::write_string(name, out);
-    out.push(':');
-}
-
 /// Begins a map's entry. A key that is no string becomes one.
 pub(crate) fn render_key(kind: &Kind, key: Value<'_>, out: &mut String, scratch: &mut Scratch) -> bool {
     separate(out);
@@ -82,14 +70,14 @@ pub(crate) fn render_key(kind: &Kind, key: Value<'_>, out: &mut String, scratch:
     let exact = render(kind, key, out, scratch);
     if !out[start..].starts_with('"') {
         let bare = out.split_off(start);
-        scan::write_string(&bare, out);
+        json_text::write_string(&bare, out);
     }
     out.push(':');
     exact
 }
 
 /// Ends the map whose `{` is at `start`, sorted by key. Of two equal keys the last wins.
-pub(crate) fn close_map(start: usize, out: &mut String) {
+pub fn close_map(start: usize, out: &mut String) {
     out.push('}');
     let keys = Items::new(&out[start..]).spans().map(|(key, _)| key);
     if keys.is_sorted_by(|left, right| left < right) {

@@ -255,7 +255,7 @@ fn contradictory_settings_are_refused() {
         ("filters = [{ field = 'a' }]", "exactly one of"),
         ("unavailable_value_placeholder = 'hex:5'", "pairs of digits"),
     ] {
-        let error = options(settings).validate().unwrap_err();
+        let error = options(settings).validate().unwrap_err().to_string();
         assert!(error.contains(why), "{settings}: {error}");
     }
 }

@@ -237,7 +237,7 @@ fn declared_types_decode_what_debezium_sends_without_a_schema() {
     declared("date[]", "[1]", r#"VARIANT V=["1970-01-02"]"#);
     declared("variant", r#""[1]""#, r#"VARIANT V="[1]""#);
     declared("date", "null", "DATE");
-    let error = options("columns.v.type = 'decimal(a)'").validate().unwrap_err();
+    let error = options("columns.v.type = 'decimal(a)'").validate().unwrap_err().to_string();
     assert!(error.starts_with("columns.v: `decimal(a)` is not a type"), "{error}");
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Account;
 use super::catalog::{Name, Object, Space};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::Value;
 
 /// Holds every privilege. Snowflake's has them only through other roles.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::Ty;
 
 /// An exact, fully qualified name. The account's is empty.
@@ -60,6 +60,10 @@ pub(crate) enum Space {
 }
 
 impl Space {
+    /// The spaces of the objects that a schema holds.
+    pub const IN_SCHEMA: [Space; 6] =
+        [Space::Relation, Space::Pipe, Space::Task, Space::MaskingPolicy, Space::RowAccessPolicy, Space::Tag];
+
     /// How many parts a full name has.
     pub fn depth(self) -> usize {
         match self {

@@ -11,8 +11,8 @@ use super::Account;
 use super::catalog::{Kind, Name, Object, Pipe, Properties, Space};
 use super::clock::DAY_MS;
 use super::payload::Payload;
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
+use crate::sql_error::{Result, SqlError};
 
 const BYTES_PER_SECOND: f64 = 20_000_000.0;
 const MAX_CHANNELS_PER_PIPE: usize = 2000;

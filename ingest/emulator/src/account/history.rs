@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Account;
 use super::catalog::{Name, Object, Space};
 use super::clock::{DAY_MS, last_stamp_of};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Run {

@@ -12,8 +12,8 @@ use serde_json::value::RawValue;
 use super::Account;
 use super::catalog::{Column, Kind, Name, Object, Pipe, Space};
 use super::channels::{Append, Channel, RowError};
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
+use crate::sql_error::{Result, SqlError};
 use crate::value::json::{Members, duplicate_key};
 use crate::value::{Json, Ty, Value};
 

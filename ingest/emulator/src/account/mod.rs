@@ -18,10 +18,10 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension};
 
-use crate::failure::{Result, SqlError};
+use crate::names::{DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
 use crate::settings::{Quirk, Settings};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::Runtime;
-use crate::{DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
 use access::{ADMIN, Session};
 use catalog::{Catalog, Kind, Name, Object, Properties, Space};
 use channels::Channels;
@@ -147,14 +147,7 @@ impl Account {
     pub fn drop_object(&mut self, object: &Object) -> Result<()> {
         let inner = match object.kind {
             Kind::Database => vec![Space::Schema],
-            Kind::Schema => vec![
-                Space::Relation,
-                Space::Pipe,
-                Space::Task,
-                Space::MaskingPolicy,
-                Space::RowAccessPolicy,
-                Space::Tag,
-            ],
+            Kind::Schema => Space::IN_SCHEMA.into(),
             _ => vec![],
         };
         for space in inner {

@@ -8,9 +8,9 @@ use super::access::Session;
 use super::catalog::{Name, Object, Source, Space};
 use super::clock::{DAY_MS, last_stamp_of};
 use super::history::Run;
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
 use crate::sql::{Cursor, Dml};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::{Footprint, Translator};
 
 const FAILURES_TO_SUSPEND: u32 = 5;

@@ -6,7 +6,7 @@ use rusqlite::CachedStatement;
 
 use super::Account;
 use super::catalog::{Column, Object};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::Value;
 
 /// SQLite reads the definitions of all its tables again after an ALTER TABLE, so each starts with some to spare.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Account;
 use super::catalog::{Kind, Name, Object, Space, Stream};
 use super::clock::DAY_MS;
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 impl Account {
     pub fn stale_after_ms(&self, stream: &Stream) -> i64 {

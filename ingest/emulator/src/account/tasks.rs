@@ -7,7 +7,7 @@ use super::access::Session;
 use super::catalog::{Kind, Name, Object, Space};
 use super::history::Run;
 use super::refresh::parse_span_ms;
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::Value;
 
 const FAILURES_TO_SUSPEND: u32 = 10;

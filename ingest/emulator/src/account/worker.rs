@@ -8,8 +8,8 @@ use std::{io, thread};
 use tokio::sync::oneshot;
 
 use super::Account;
-use crate::failure::Result;
 use crate::settings::Quirk;
+use crate::sql_error::Result;
 
 const SCHEDULE_INTERVAL: Duration = Duration::from_millis(250);
 /// Parsing and translating SQL recurse, with large frames when unoptimised.

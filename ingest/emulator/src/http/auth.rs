@@ -18,14 +18,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Answer, Request, Route, Server, lock, reply};
+use super::{Answer, Request, Server, lock, reply};
 use crate::account::Account;
 use crate::account::channels::Refusal;
 use crate::account::clock::real_ms;
-use crate::failure::SqlError;
+use crate::faults::Route;
+use crate::names::{ACCOUNT, OAUTH_CLIENT_ID, USER};
 use crate::settings::Quirk;
 use crate::sql::Cursor;
-use crate::{ACCOUNT, OAUTH_CLIENT_ID, USER};
+use crate::sql_error::SqlError;
 
 const TOKEN_TYPE_HEADER: &str = "x-snowflake-authorization-token-type";
 const JWT_BEARER: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";

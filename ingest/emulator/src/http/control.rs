@@ -6,17 +6,17 @@ use axum::http::request::Parts;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::faults::Fault;
-use super::statements::Table;
+use super::statements::ResultSet;
 use super::{Answer, Server, lock, read_json, reply, streaming};
 use crate::account::Account;
 use crate::account::access::{ADMIN, Session};
 use crate::account::catalog::Name;
 use crate::account::channels::{Durable, MUST_REOPEN, Refusal};
-use crate::failure::Result;
+use crate::faults::Fault;
+use crate::names::{DATABASE, SCHEMA, USER, WAREHOUSE};
 use crate::settings::Settings;
 use crate::sql::Cursor;
-use crate::{DATABASE, SCHEMA, USER, WAREHOUSE};
+use crate::sql_error::Result;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -123,7 +123,7 @@ impl Server {
             Some(probability) => Fault::chaos(probability),
             None => Fault::from_json(rule.into()).map(|rule| vec![rule]),
         };
-        faults.rules.extend(rules.map_err(bad)?);
+        faults.rules.extend(rules.map_err(|error| bad(error.to_string()))?);
         Ok(json!(faults.rules))
     }
 
@@ -165,7 +165,7 @@ impl Account {
         let mut session =
             Session { user: USER.into(), role: ADMIN.into(), path, warehouse, ..Session::default() };
         let last = self.execute_script(&mut session, &Cursor::split(script)?)?.pop().unwrap_or_default();
-        let Table { columns, data } = last.try_into()?;
+        let ResultSet { columns, data } = last.try_into()?;
         Ok(data
             .into_iter()
             .map(|row| Value::from_iter(columns.iter().map(|column| column.0.clone()).zip(row)))

@@ -2,7 +2,6 @@
 
 mod auth;
 mod control;
-pub(crate) mod faults;
 mod statements;
 mod streaming;
 
@@ -24,11 +23,12 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 pub(crate) use auth::{Issuer, public_key};
-use faults::{Fault, Faults, Kind, Route};
 
 use crate::account::channels::{MUST_REOPEN, Refusal};
 use crate::account::clock::real_ms;
 use crate::account::worker::{Stopped, Worker};
+use crate::faults::{Fault, Faults, Kind, Route};
+use crate::options::Options;
 use crate::settings::{Quirk, Settings};
 
 const MAX_BODY_BYTES: usize = 4_194_304;
@@ -131,11 +131,11 @@ fn broken_connection() -> Response {
     ))])))
 }
 
-pub(crate) fn router(worker: Worker, issuer: Issuer, settings: Settings, options: &crate::Options) -> Router {
+pub(crate) fn router(worker: Worker, issuer: Issuer, options: &Options) -> Router {
     let server = Server {
         worker,
         issuer,
-        settings: Mutex::new(settings),
+        settings: Mutex::new(options.settings()),
         faults: Mutex::new(Faults {
             rules: options.faults.clone(),
             random: fastrand::Rng::with_seed(options.seed),

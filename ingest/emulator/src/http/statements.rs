@@ -13,16 +13,16 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::auth::Identity;
-use super::faults::{Kind, Route};
 use super::{Answer, Request, Server, lock, reply};
 use crate::account::Account;
 use crate::account::access::Session;
 use crate::account::catalog::Name;
 use crate::account::channels::Refusal;
 use crate::account::clock::real_ms;
-use crate::failure::{Result, SqlError};
+use crate::faults::{Kind, Route};
 use crate::settings::Quirk;
 use crate::sql::{Cursor, Rows};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Decimal, Timestamp, Ty, Value};
 
 const KEPT_EXECUTIONS: usize = 2000;
@@ -50,13 +50,13 @@ struct Binding {
 }
 
 /// A result as the API gives it.
-pub(super) struct Table {
+pub(super) struct ResultSet {
     pub columns: Vec<(String, Ty)>,
     pub data: Vec<Vec<Option<String>>>,
 }
 
 /// One table for each statement. `None` while they run.
-type Outcome = Option<Result<Vec<Table>>>;
+type Outcome = Option<Result<Vec<ResultSet>>>;
 
 struct Execution {
     handle: String,
@@ -76,7 +76,7 @@ pub(super) struct Executions {
     cells: Arc<AtomicUsize>,
 }
 
-fn cells_in(result: &Result<Vec<Table>>) -> usize {
+fn cells_in(result: &Result<Vec<ResultSet>>) -> usize {
     result.iter().flatten().map(|table| table.data.len() * table.columns.len()).sum()
 }
 
@@ -246,7 +246,7 @@ impl Account {
         mut session: Session,
         submission: Submission,
         cancelled: Arc<AtomicBool>,
-    ) -> Result<Vec<Table>> {
+    ) -> Result<Vec<ResultSet>> {
         let statements = Cursor::split(&submission.statement)?;
         let count =
             submission.parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case("MULTI_STATEMENT_COUNT"));
@@ -284,7 +284,7 @@ impl Account {
         let results = runtime.cancellable(cancelled, || self.execute_script(&mut session, &statements));
         let results = results
             .map_err(|error| if wanted == 1 { error } else { SqlError::new("100132", "P0000", error) })?;
-        results.into_iter().map(Table::try_from).collect()
+        results.into_iter().map(ResultSet::try_from).collect()
     }
 }
 
@@ -321,14 +321,14 @@ impl Binding {
     }
 }
 
-impl TryFrom<Rows> for Table {
+impl TryFrom<Rows> for ResultSet {
     type Error = SqlError;
 
-    fn try_from(Rows { columns, data }: Rows) -> Result<Table> {
+    fn try_from(Rows { columns, data }: Rows) -> Result<ResultSet> {
         let texts = |row: Vec<Value>| {
             row.into_iter().zip(&columns).map(|(value, (_, ty))| value.into_api_text(*ty)).collect()
         };
-        Ok(Table { data: data.into_iter().map(texts).collect::<Result<_>>()?, columns })
+        Ok(ResultSet { data: data.into_iter().map(texts).collect::<Result<_>>()?, columns })
     }
 }
 
@@ -355,7 +355,7 @@ impl Execution {
             }
         };
         let mut body = self.envelope("090001", "Statement executed successfully.");
-        let summary = Table::try_from(Rows::status("Multiple statements executed successfully."))?;
+        let summary = ResultSet::try_from(Rows::status("Multiple statements executed successfully."))?;
         let table = match (position, &tables[..]) {
             (Some(at), _) => {
                 tables.get(at).ok_or_else(|| Refusal::new(422, "000709", "Statement not found"))?

@@ -5,12 +5,12 @@ use std::time::Instant;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::faults::{Kind, Route};
 use super::{Answer, Request, Server, reply};
 use crate::account::Account;
 use crate::account::catalog::Name;
 use crate::account::channels::{Append, Channel, MUST_REOPEN, Refusal};
 use crate::account::payload::{Encoding, Payload};
+use crate::faults::{Kind, Route};
 use crate::settings::Quirk;
 
 #[derive(Deserialize)]

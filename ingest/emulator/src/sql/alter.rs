@@ -11,8 +11,8 @@ use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{Column, Kind, Name, Object, Properties, Space, Task};
 use crate::account::channels::MUST_REOPEN;
 use crate::account::tasks::next_run_ms;
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
+use crate::sql_error::{Result, SqlError};
 use crate::translate::refuse;
 
 impl Command<'_> {

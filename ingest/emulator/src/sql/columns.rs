@@ -4,7 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use crate::account::catalog::{Column, KeyPart};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::Relation;
 use crate::value::Ty;
 

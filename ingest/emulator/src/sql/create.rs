@@ -11,7 +11,7 @@ use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{
     Attached, Column, Kind, Name, Object, Pipe, Properties, Space, Stream, Table, Task, View,
 };
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::refuse;
 
 /// What the statement has said so far.

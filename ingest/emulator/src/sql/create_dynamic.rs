@@ -8,8 +8,8 @@ use super::{Command, Cursor};
 use crate::account::access::SYSTEM;
 use crate::account::catalog::{Column, Dynamic, Kind, Object, Space, Table};
 use crate::account::clock::{DAY_MS, millis_of};
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
+use crate::sql_error::{Result, SqlError};
 use crate::translate::refuse;
 
 struct Backfill {

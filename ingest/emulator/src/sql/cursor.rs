@@ -6,7 +6,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::fold;
 use crate::value::Ty;
 

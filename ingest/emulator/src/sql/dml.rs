@@ -14,7 +14,7 @@ use sqlparser::ast::{
 use super::{Rows, values_of};
 use crate::account::Account;
 use crate::account::catalog::{Name, Object, Space};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::{Field, FromClause, Relation, Translator, Typed, fold, fold_parts, list, refuse};
 use crate::value::{Ty, Value};
 

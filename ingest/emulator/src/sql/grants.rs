@@ -9,7 +9,7 @@ use super::{Command, NOUNS, Rows, plural, space_of};
 use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{Name, Object, Space};
 use crate::account::clock::millis_of;
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 /// Besides OWNERSHIP.
 fn privileges_on(noun: &str) -> &'static [&'static str] {
@@ -163,20 +163,9 @@ impl Command<'_> {
     /// `SHOW GRANTS ON <object>` and `SHOW GRANTS TO ROLE <role>`.
     pub(super) fn show_grants(&mut self) -> Result<Rows> {
         let (objects, grantee) = if self.cursor.eat("TO ROLE") {
-            let spaces = [
-                Space::Account,
-                Space::Warehouse,
-                Space::Database,
-                Space::Schema,
-                Space::Relation,
-                Space::Pipe,
-                Space::Task,
-                Space::MaskingPolicy,
-                Space::RowAccessPolicy,
-                Space::Tag,
-            ];
-            let objects = spaces
+            let objects = [Space::Account, Space::Warehouse, Space::Database, Space::Schema]
                 .into_iter()
+                .chain(Space::IN_SCHEMA)
                 .flat_map(|space| self.account.catalog.within(space, &Name::default()))
                 .cloned()
                 .collect();
@@ -211,7 +200,7 @@ impl Command<'_> {
             .text("privilege", |(_, grant)| grant.0)
             .text("granted_on", |(object, _)| object.noun().replace(' ', "_"))
             .text("name", |(object, _)| {
-                if object.name.0.is_empty() { crate::ACCOUNT.into() } else { object.name.to_string() }
+                if object.name.0.is_empty() { crate::names::ACCOUNT.into() } else { object.name.to_string() }
             })
             .text("granted_to", |_| "ROLE")
             .text("grantee_name", |(_, grant)| grant.1.clone())

@@ -25,7 +25,7 @@ pub(crate) use result::{Listing, Rows};
 use crate::account::Account;
 use crate::account::access::{OWNERSHIP, Session};
 use crate::account::catalog::{Name, Object, Space};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::Translator;
 use crate::value::{Ty, Value};
 

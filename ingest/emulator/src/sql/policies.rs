@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 use super::create::Draft;
 use super::{Command, Cursor};
 use crate::account::catalog::{Attached, Kind, Name, Object, Space};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::refuse;
 use crate::value::Ty;
 

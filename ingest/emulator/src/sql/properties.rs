@@ -6,7 +6,7 @@ use super::Command;
 use crate::account::catalog::Properties;
 use crate::account::refresh::parse_span_ms;
 use crate::account::tasks::next_run_ms;
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::translate::fold;
 
 /// Holds the text of CLUSTER BY, which has a syntax of its own.

@@ -8,8 +8,8 @@ use crate::account::Account;
 use crate::account::catalog::{Dynamic, Kind, Name, Object, Pipe, Space, Stream, Task};
 use crate::account::clock::millis_of;
 use crate::account::refresh::parse_span_ms;
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
+use crate::sql_error::{Result, SqlError};
 use crate::translate::like;
 use crate::value::{Ty, Value};
 

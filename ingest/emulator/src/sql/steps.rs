@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::account::Account;
-use crate::failure::Result;
+use crate::sql_error::Result;
 use crate::translate::{Footprint, refuse};
 
 /// Snowflake would run an endless recursion until the statement times out. Here it would hold up the account.

@@ -8,7 +8,7 @@ use sqlparser::ast::{
 use super::functions::Call;
 use super::query::order_clause;
 use super::{Translator, Typed, list, refuse};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Ty, Value};
 
 const AGGREGATES: &[&str] = &[

@@ -4,7 +4,7 @@ use sqlparser::ast::{Expr, Interval};
 
 use super::functions::Call;
 use super::{Translator, Typed};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::time::{DAY, SECOND, civil, days};
 use crate::value::{Timestamp, Ty, Value};
 

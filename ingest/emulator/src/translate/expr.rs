@@ -8,7 +8,7 @@ use sqlparser::ast::{
 use super::recursive::forbid_recursion_in;
 use super::{Field, Relation, Translator, Typed, fold, list, refuse};
 use crate::account::catalog::Name;
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::decimal::division_by_zero;
 use crate::value::{Decimal, Ty, Value};
 

@@ -2,7 +2,7 @@
 
 use super::dates::timestamp;
 use super::{Translator, Typed, refuse};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::decimal::out_of_range;
 use crate::value::time::{DAY, SECOND, civil};
 use crate::value::{Timestamp, Ty, Value};

@@ -13,9 +13,9 @@ use super::{Field, FromClause, Read, Relation, Translator, Typed, fold, fold_par
 use crate::account::access::{SYSTEM, Session};
 use crate::account::catalog::{Kind, Name, Object, Space, View};
 use crate::account::clock::last_stamp_of;
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
 use crate::sql::{Cursor, NO_TIME_BOUND};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Ty, Value};
 
 impl Relation {

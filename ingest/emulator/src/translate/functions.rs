@@ -7,8 +7,8 @@ use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgum
 use super::expr::boolean;
 use super::{Translator, Typed, fold, fold_parts, refuse};
 use crate::account::catalog::Kind;
-use crate::failure::{Result, SqlError};
 use crate::settings::Quirk;
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Decimal, Json, Ty, Value};
 
 /// A call, with its arguments sorted out but not yet translated.
@@ -183,7 +183,7 @@ impl Translator<'_> {
     fn session_value(&self, name: &str) -> Option<Value> {
         let session = &self.session;
         Some(match name {
-            "CURRENT_ACCOUNT" | "CURRENT_ACCOUNT_NAME" => crate::ACCOUNT.into(),
+            "CURRENT_ACCOUNT" | "CURRENT_ACCOUNT_NAME" => crate::names::ACCOUNT.into(),
             "CURRENT_USER" => session.user.as_str().into(),
             "CURRENT_ROLE" => session.role.as_str().into(),
             "CURRENT_DATABASE" => session.path.0.first().cloned().into(),

@@ -4,8 +4,8 @@ use sqlparser::ast::Expr;
 
 use super::{Translator, Typed, list};
 use crate::account::catalog::{Attached, Column, Kind, Name, Object, Space};
-use crate::failure::{Result, SqlError};
 use crate::sql::{CLUSTER_BY, is_reserved};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Ty, Value};
 
 /// Stands for a policy that the role cannot see.

@@ -26,7 +26,7 @@ pub(crate) use scalars::like;
 use crate::account::Account;
 use crate::account::access::Session;
 use crate::account::catalog::{Column, Name, Object};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Ty, Value, Zone};
 
 const MAX_DEPTH: usize = 900;

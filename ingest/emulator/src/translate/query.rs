@@ -9,7 +9,7 @@ use sqlparser::ast::{
 use super::recursive::forbid_recursion_in;
 use super::{Field, FromClause, Relation, Step, Translator, Typed, fold, fold_parts, list, refuse};
 use crate::account::catalog::Name;
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Decimal, Json, Ty, Value};
 
 type Outputs = Vec<(String, Typed)>;

@@ -7,7 +7,7 @@ use sqlparser::ast::{Cte, SetExpr, SetOperator, SetQuantifier};
 
 use super::{Relation, Step, Translator, fold, refuse};
 use crate::account::catalog::Name;
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::Ty;
 
 /// Picks the rows that the last level added. It is in the SQL of whatever reads the CTE from within.

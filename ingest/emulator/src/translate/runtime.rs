@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 use rusqlite::types::{Value as Stored, ValueRef};
 
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Ty, Value};
 
 /// Everything that a function's behaviour depends on, so that equal expressions translate to equal text.

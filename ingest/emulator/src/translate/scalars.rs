@@ -8,7 +8,7 @@ use openssl::hash::{MessageDigest, hash};
 use regex::Regex;
 
 use super::{Translator, Typed};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Json, Ty, Value};
 
 const TEXT: Ty = Ty::TEXT;

@@ -7,8 +7,8 @@ use super::{Field, FromClause, Relation, Translator, Typed, fold};
 use crate::account::catalog::{Column, Kind, Name, Object, Space};
 use crate::account::clock::DAY_MS;
 use crate::account::history::Run;
-use crate::failure::{Result, SqlError};
 use crate::sql::{Cursor, Rows};
+use crate::sql_error::{Result, SqlError};
 use crate::value::{Json, Ty, Value};
 
 impl From<Rows> for Relation {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use num_bigint::{BigInt, Sign};
 
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 pub(crate) const MAX_DIGITS: u8 = 38;
 pub(crate) const MAX_SCALE: u8 = 37;

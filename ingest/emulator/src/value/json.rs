@@ -9,7 +9,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Decimal, Value};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 const MAX_DEPTH: usize = 1000;
 

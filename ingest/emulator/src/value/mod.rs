@@ -14,7 +14,7 @@ pub(crate) use time::Timestamp;
 use time::{DAY, SECOND};
 pub(crate) use ty::{Ty, Zone};
 
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Value {

@@ -8,7 +8,7 @@ use rusqlite::ToSql;
 use rusqlite::types::{Assign, ValueRef};
 
 use super::{Decimal, Json, Timestamp, Ty, Value};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 impl Value {
     pub fn from_stored(stored: ValueRef<'_>, ty: Ty) -> Result<Value> {

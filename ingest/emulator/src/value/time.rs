@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use jiff::civil::{Date, date};
 
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 pub(crate) const SECOND: i128 = 1_000_000_000;
 pub(crate) const DAY: i128 = 86_400 * SECOND;

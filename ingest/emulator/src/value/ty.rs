@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::decimal::{MAX_DIGITS, MAX_SCALE};
-use crate::failure::{Result, SqlError};
+use crate::sql_error::{Result, SqlError};
 
 const MAX_TEXT: u32 = 134_217_728;
 const MAX_BINARY: u32 = 67_108_864;

@@ -5,27 +5,29 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use snowsink_tables::Health;
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 
-use crate::monitor::TableReport;
+use super::owned_partition::OwnedPartition;
+use crate::batch::{BatchStats, EncodedBatch};
+use crate::channel_writer::Commit;
+use crate::monitor::{TableReport, TableState};
 use crate::partition::Notice;
 use crate::settings::Route;
-use crate::source::TopicPartition;
-use crate::worker::BatchStats;
+use crate::topic::TopicPartition;
 
 /// The least time between two log lines of one kind for one table.
 const LOG_SPACING: Duration = Duration::from_secs(30);
 const HELD_BACK_LOG_SPACING: Duration = Duration::from_secs(600);
 
-pub struct Table {
+pub struct TableStatus {
     pub route: Arc<Route>,
     pub report: TableReport,
     /// Runs while this process owns a partition that has rows in the changelog.
-    pub upkeep: Option<AbortHandle>,
+    pub maintenance: JoinSet<()>,
     pub has_changelog: bool,
     /// Whether the last rows were all snapshot reads.
-    pub in_snapshot: bool,
-    pub asking_status: bool,
+    in_snapshot: bool,
+    pub is_polling: bool,
     /// Why all its partitions have stopped.
     pub halted: Option<String>,
     good: u64,
@@ -42,15 +44,15 @@ fn is_time(last: &mut Option<Instant>, spacing: Duration, now: Instant) -> bool 
     due
 }
 
-impl Table {
+impl TableStatus {
     pub fn new(route: Arc<Route>) -> Self {
         Self {
             route,
             report: TableReport::default(),
-            upkeep: None,
+            maintenance: JoinSet::new(),
             has_changelog: false,
             in_snapshot: false,
-            asking_status: false,
+            is_polling: false,
             halted: None,
             good: 0,
             bad: 0,
@@ -65,9 +67,12 @@ impl Table {
         &self.route.spec.table.name
     }
 
-    /// Counts a cut that was just read. Says why the table must stop, if too many records are bad.
-    pub fn sample(&mut self, tally: &BatchStats, example: Option<String>, now: Instant) -> Option<String> {
-        for warning in &tally.warnings {
+    /// Counts a batch that was just read. Says why the table must stop, if too many records are bad.
+    pub fn sample(&mut self, at: &TopicPartition, batch: &EncodedBatch, now: Instant) -> Option<String> {
+        let EncodedBatch { stats, dead_letters, .. } = batch;
+        let example =
+            dead_letters.first().map(|dead| format!("{at} offset {}: {}", dead.offset, dead.reason));
+        for warning in &stats.warnings {
             self.warn_once(warning);
         }
         if let Some(example) = &example
@@ -75,7 +80,7 @@ impl Table {
         {
             tracing::warn!(table = self.name(), "dead letter at {example}");
         }
-        (self.good, self.bad) = (self.good + tally.good, self.bad + tally.bad);
+        (self.good, self.bad) = (self.good + stats.good, self.bad + stats.bad);
         let (bad, all) = (self.bad, self.good + self.bad);
         if all < self.route.bad_sample {
             return None;
@@ -89,7 +94,7 @@ impl Table {
         })
     }
 
-    pub fn warn_once(&mut self, warning: &str) {
+    fn warn_once(&mut self, warning: &str) {
         if self.warned.insert(warning.into()) {
             tracing::warn!(table = self.name(), "{warning}");
         }
@@ -98,7 +103,7 @@ impl Table {
     pub fn notice(&mut self, at: &TopicPartition, notice: Notice, now: Instant) {
         let totals = &mut self.report.totals;
         match notice {
-            Notice::Committed { rows, value_bytes, latency } => {
+            Notice::Committed(Commit { rows, value_bytes, latency }) => {
                 totals.rows += rows as u64;
                 totals.billed_bytes += value_bytes as u64;
                 totals.commits += 1;
@@ -135,11 +140,11 @@ impl Table {
     }
 
     /// A reason that stops the whole table names its own place.
-    pub fn failure(&self, at: &TopicPartition, reason: &str) -> String {
+    fn failure(&self, at: &TopicPartition, reason: &str) -> String {
         if self.halted.as_deref() == Some(reason) { reason.into() } else { format!("{at}: {reason}") }
     }
 
-    pub fn held_back(&mut self, at: &TopicPartition, now: Instant) {
+    fn held_back(&mut self, at: &TopicPartition, now: Instant) {
         self.report.held_back = true;
         if is_time(&mut self.logged_held_back, HELD_BACK_LOG_SPACING, now) {
             tracing::warn!(
@@ -148,6 +153,52 @@ impl Table {
                 self.route.channels_per_partition
             );
         }
+    }
+
+    pub fn committed(&mut self, stats: &BatchStats) {
+        self.report.totals.add(stats);
+        if stats.good > 0 {
+            self.in_snapshot = stats.counts.reads >= stats.good;
+        }
+    }
+
+    /// Keeps the totals, and clears what [`Self::add_to_report`] sums up.
+    pub fn begin_report(&mut self, now: Instant) {
+        let state = match (self.has_changelog, self.in_snapshot) {
+            _ if self.halted.is_some() => TableState::Failed,
+            (false, _) => TableState::New,
+            (true, true) => TableState::Snapshot,
+            (true, false) => TableState::Streaming,
+        };
+        let TableReport { totals, current, .. } = std::mem::take(&mut self.report);
+        let (reason, last_progress) = (self.halted.clone(), Some(now));
+        self.report = TableReport { state, reason, totals, current, last_progress, ..TableReport::default() };
+    }
+
+    pub fn add_to_report(&mut self, owned: &mut OwnedPartition, end: i64, is_paced: bool, now: Instant) {
+        if is_paced && owned.writer.is_held_back() {
+            self.held_back(&owned.at, now);
+        }
+        if let Some(problem) = owned.writer.problem().or(owned.schema_problem.as_deref())
+            && self.report.state != TableState::Failed
+        {
+            self.report.reason = Some(self.failure(&owned.at, problem));
+            self.report.state =
+                if owned.writer.is_failed() { TableState::Failed } else { TableState::Retrying };
+        }
+        let (report, lag) = (&mut self.report, owned.lag(end));
+        report.partitions += 1;
+        report.lag += lag;
+        report.oldest_uncommitted =
+            report.oldest_uncommitted.into_iter().chain(owned.writer.oldest_uncommitted()).min();
+        owned.stuck_since = (lag > 0).then(|| owned.stuck_since.unwrap_or(now));
+        report.last_progress = report.last_progress.min(owned.stuck_since.or(Some(now)));
+    }
+
+    /// A topic that makes no rows, such as that of heartbeats, is no table.
+    pub fn is_shown(&self) -> bool {
+        let TableReport { state, oldest_uncommitted, totals, .. } = &self.report;
+        *state != TableState::New || oldest_uncommitted.is_some() || totals.dead_letters > 0
     }
 
     pub fn checked(&mut self, health: Health) {
@@ -166,11 +217,5 @@ impl Table {
             tracing::warn!("{} is in doubt: {cause}", self.route.spec.table);
         }
         self.report.current = Some(health);
-    }
-}
-
-impl Drop for Table {
-    fn drop(&mut self) {
-        self.upkeep.iter().for_each(AbortHandle::abort);
     }
 }

@@ -1,4 +1,4 @@
-//! Files that the user names: dumps, exports and the configuration.
+//! Files that the user names: dumps and exports.
 
 pub mod text;
 

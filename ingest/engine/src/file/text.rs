@@ -1,86 +1,65 @@
-//! A text file as UTF-8, however it was compressed or marked.
+//! A large text file as a stream of UTF-8.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
+
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
+use snowsink_snowflake::NotText;
 
 const BUFFER_BYTES: usize = 1 << 16;
 
 pub type Text = Box<dyn BufRead + Send>;
 
-/// Plain, gzip or zstd. It goes by the first bytes, not by the file's name.
+/// Plain, gzip or zstd, whatever the file's name. UTF-8 is not validated, so that the caller can name the line.
 pub fn open(path: &Path) -> io::Result<Text> {
-    let (start, file) = peek(Box::new(File::open(path)?))?;
-    as_utf8(match start[..] {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::with_buffer(file)?),
-        _ => Box::new(file),
+    let mut file = buffered(File::open(path)?);
+    as_utf8(match file.fill_buf()? {
+        [0x1f, 0x8b, ..] => buffered(flate2::bufread::MultiGzDecoder::new(file)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => buffered(zstd::Decoder::with_buffer(file)?),
+        _ => file,
     })
 }
 
-/// `None` unless the bytes are UTF-8 or UTF-16, with or without a byte-order mark.
-pub fn decode(bytes: &[u8]) -> Option<String> {
-    as_utf8(Box::new(Cursor::new(bytes.to_vec()))).and_then(io::read_to_string).ok()
+fn buffered(input: impl Read + Send + 'static) -> Text {
+    Box::new(BufReader::with_capacity(BUFFER_BYTES, input))
 }
 
-fn as_utf8(input: Box<dyn Read + Send>) -> io::Result<Text> {
-    let (start, mut input) = peek(input)?;
-    let (mark, unit): (usize, Option<Utf16Unit>) = match start[..] {
-        [0xef, 0xbb, 0xbf, ..] => (3, None),
-        [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
-        [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
-        [1..=255, 0, 1..=255, 0] => (0, Some(u16::from_le_bytes)),
-        [0, 1..=255, 0, 1..=255] => (0, Some(u16::from_be_bytes)),
-        _ => (0, None),
-    };
-    input.read_exact(&mut [0; 3][..mark])?;
-    Ok(match unit {
-        Some(unit) => Box::new(BufReader::new(Utf16 { input, unit, ready: Cursor::default() })),
-        None => input,
-    })
-}
-
-/// The first four bytes, and all of the input.
-fn peek(mut input: Box<dyn Read + Send>) -> io::Result<(Vec<u8>, Text)> {
-    let mut start = Vec::new();
-    input.by_ref().take(4).read_to_end(&mut start)?;
-    Ok((start.clone(), Box::new(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(start).chain(input)))))
-}
-
-type Utf16Unit = fn([u8; 2]) -> u16;
-
-/// What PowerShell's `>` writes, and spreadsheets call Unicode text.
-struct Utf16 {
-    input: Text,
-    unit: Utf16Unit,
-    ready: Cursor<Vec<u8>>,
-}
-
-impl Utf16 {
-    fn refill(&mut self) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        self.input.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut bytes)?;
-        if bytes.last_chunk().is_some_and(|last| (0xd800..0xdc00).contains(&(self.unit)(*last))) {
-            self.input.by_ref().take(2).read_to_end(&mut bytes)?;
-        }
-        let (pairs, rest) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(self.unit)).collect();
-        // An editor that took the file for bytes may have ended it with a line break of its own.
-        let text = text
-            .ok()
-            .filter(|_| matches!(rest, [] | [b'\n']))
-            .ok_or_else(|| io::Error::other("the UTF-16 text is broken"))?;
-        self.ready = Cursor::new(text.into_bytes());
-        Ok(())
+fn as_utf8(mut input: Text) -> io::Result<Text> {
+    let (encoding, mark_bytes) = Encoding::for_bom(input.fill_buf()?).unwrap_or((UTF_8, 0));
+    input.consume(mark_bytes);
+    if encoding != UTF_8 {
+        input = buffered(Transcoder { input, decoder: Some(encoding.new_decoder_without_bom_handling()) });
     }
+    // No dump or export begins with NUL, and other wide encodings do.
+    if input.fill_buf()?.iter().take(4).any(|byte| *byte == 0) {
+        return Err(io::Error::other(NotText));
+    }
+    Ok(input)
 }
 
-impl Read for Utf16 {
+/// Fails on malformed text, where the `encoding_rs_io` crate would put replacement characters into the data.
+struct Transcoder {
+    input: Text,
+    /// `None` once the input has ended.
+    decoder: Option<Decoder>,
+}
+
+impl Read for Transcoder {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.ready.fill_buf()?.is_empty() {
-            self.refill()?;
+        while let Some(decoder) = &mut self.decoder {
+            let bytes = self.input.fill_buf()?;
+            let is_last = bytes.is_empty();
+            let (result, read, written) = decoder.decode_to_utf8_without_replacement(bytes, out, is_last);
+            self.input.consume(read);
+            self.decoder.take_if(|_| is_last);
+            match result {
+                DecoderResult::Malformed(..) => return Err(io::Error::other(NotText)),
+                DecoderResult::InputEmpty if written == 0 => {}
+                _ => return Ok(written),
+            }
         }
-        self.ready.read(out)
+        Ok(0)
     }
 }
 
@@ -92,27 +71,32 @@ mod tests {
         text.encode_utf16().flat_map(bytes).collect()
     }
 
-    #[test]
-    fn every_encoding_gives_the_same_text() {
-        // With the first length, the surrogate pair lies across two refills.
-        for length in [BUFFER_BYTES / 2 - 1, 2] {
-            let text = "a".repeat(length) + "\u{1f600}\u{e9}";
-            for saved in [text.clone(), format!("\u{feff}{text}")] {
-                for bytes in
-                    [utf16(&saved, u16::to_le_bytes), utf16(&saved, u16::to_be_bytes), saved.into_bytes()]
-                {
-                    assert_eq!(decode(&bytes).as_ref(), Some(&text));
-                }
-            }
-        }
-        assert_eq!(decode(b"").as_deref(), Some(""));
-        assert_eq!(decode(b"\xff\xfea\0\n").as_deref(), Some("a"));
+    fn read(bytes: Vec<u8>) -> io::Result<String> {
+        io::read_to_string(as_utf8(buffered(io::Cursor::new(bytes)))?)
     }
 
     #[test]
-    fn broken_text_is_refused() {
-        for bytes in [&b"caf\xe9"[..], b"\xff\xfea\0b", b"\xff\xfe\x3d\xd8"] {
-            assert_eq!(decode(bytes), None);
+    fn every_encoding_gives_the_same_text() {
+        // With the first length, the surrogate pair lies across two buffers.
+        for length in [BUFFER_BYTES / 2 - 2, 2] {
+            let text = "a".repeat(length) + "\u{1f600}\u{e9}\u{fffd}";
+            let marked = format!("\u{feff}{text}");
+            for bytes in [
+                utf16(&marked, u16::to_le_bytes),
+                utf16(&marked, u16::to_be_bytes),
+                marked.into(),
+                text.clone().into(),
+            ] {
+                assert_eq!(read(bytes).unwrap(), text);
+            }
+        }
+        assert_eq!(read(Vec::new()).unwrap(), "");
+    }
+
+    #[test]
+    fn unmarked_or_broken_utf16_is_refused() {
+        for bytes in [&b"a\0b\0"[..], b"\0a\0b", b"\xff\xfea\0\n", b"\xff\xfe\x3d\xd8"] {
+            assert_eq!(read(bytes.into()).unwrap_err().to_string(), NotText.to_string());
         }
     }
 }

@@ -4,11 +4,24 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::{ACCEPT, HeaderValue};
 use reqwest::{StatusCode, Url};
 use serde::Deserialize;
-use snowsink_snowflake::{Secret, is_loopback, root_cause};
+use snowsink_snowflake::{BodyError, Secret, is_loopback, read_body, root_cause};
 
-use super::RegistryAuth;
+use super::error::RegistryError;
 
-const MAX_ANSWER_BYTES: usize = 16 << 20;
+const MAX_REPLY_BYTES: usize = 16 << 20;
+const SCHEMA_NOT_FOUND: u32 = 40403;
+
+#[derive(Debug, Clone, Default)]
+pub enum RegistryAuth {
+    /// Unless the URL has a user and a password.
+    #[default]
+    None,
+    Basic {
+        user: String,
+        password: Secret,
+    },
+    Bearer(Secret),
+}
 
 pub(super) struct Server {
     /// Has no credentials, so it may be shown.
@@ -17,7 +30,7 @@ pub(super) struct Server {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Answer {
+pub(super) struct SchemaReply {
     pub schema: String,
     #[serde(rename = "schemaType")]
     pub schema_type: Option<String>,
@@ -31,21 +44,16 @@ pub(super) struct Reference {
 }
 
 #[derive(Deserialize, Default)]
-struct Complaint {
+struct ErrorReply {
     error_code: Option<u32>,
     message: Option<String>,
 }
 
-pub(super) struct Failure {
-    /// The registry's own code, which a proxy's 404 does not have.
-    pub code: Option<u32>,
-    pub text: String,
-}
-
 impl Server {
-    pub fn new(typed: &str, auth: &RegistryAuth) -> Result<Self, String> {
+    pub fn new(typed: &str, auth: &RegistryAuth) -> Result<Self, RegistryError> {
+        let invalid = |problem: &str| RegistryError::Settings(problem.into());
         let (scheme, rest) = typed.split_once("://").unwrap_or(("https", typed));
-        // EncodedBatch by hand, since API secrets hold `/` and `#`, which a URL parser would take for the path.
+        // Split by hand, since API secrets hold `/` and `#`, which a URL parser would take for the path.
         let (auth, address) = match (rest.rsplit_once('@'), auth) {
             (None, _) => (auth.clone(), rest),
             (Some((credentials, address)), RegistryAuth::None) => {
@@ -59,15 +67,16 @@ impl Server {
                     address,
                 )
             }
-            _ => return Err("there are credentials both in the URL and beside it; keep one set".into()),
+            _ => return Err(invalid("there are credentials both in the URL and beside it; keep one set")),
         };
         let url = Url::parse(&format!("{scheme}://{address}")).ok().filter(|url| {
             matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.fragment().is_none()
         });
-        let url =
-            url.ok_or("the URL is not valid; write it as https://[user:password@]host[:port][/path]")?;
+        let url = url.ok_or_else(|| {
+            invalid("the URL is not valid; write it as https://[user:password@]host[:port][/path]")
+        })?;
         if matches!(&auth, RegistryAuth::Bearer(token) if HeaderValue::from_str(token.expose()).is_err()) {
-            return Err("`token` has a character that an HTTP header cannot hold".into());
+            return Err(invalid("`token` has a character that an HTTP header cannot hold"));
         }
         let server = Self { url, auth };
         if server.url.scheme() == "http"
@@ -86,12 +95,10 @@ impl Server {
         http: &reqwest::Client,
         path: &[&str],
         query: Option<&str>,
-    ) -> Result<Answer, Failure> {
-        let failure = |code, what: String| Failure {
-            code,
-            text: format!("the schema registry at {} {what}", self.url),
-        };
-        let unanswered = |error| failure(None, format!("does not answer: {}", explain(&error)));
+    ) -> Result<SchemaReply, RegistryError> {
+        let describe = |what: String| format!("the schema registry at {} {what}", self.url);
+        let failure = |what| RegistryError::Request(describe(what));
+        let unanswered = |error| failure(format!("does not answer: {}", explain(&error)));
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);
@@ -104,21 +111,19 @@ impl Server {
             RegistryAuth::Basic { user, password } => request.basic_auth(user, Some(password.expose())),
             RegistryAuth::Bearer(token) => request.bearer_auth(token.expose()),
         };
-        let (mut response, mut body) = (request.send().await.map_err(unanswered)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_ANSWER_BYTES {
-                return Err(failure(None, format!("answers with more than {MAX_ANSWER_BYTES} bytes")));
-            }
-        }
+        let response = request.send().await.map_err(unanswered)?;
+        let status = response.status();
+        let body = read_body(response, MAX_REPLY_BYTES).await.map_err(|error| match error {
+            BodyError::Connection(error) => unanswered(error),
+            error => failure(format!("answers with {error}")),
+        })?;
 
         const CHECK_URL: &str = "check the URL, which for Apicurio ends in /apis/ccompat/v7";
-        let status = response.status();
         if status.is_success() {
             return serde_json::from_slice(&body)
-                .map_err(|_| failure(None, format!("answers with no schema; {CHECK_URL}")));
+                .map_err(|_| failure(format!("answers with no schema; {CHECK_URL}")));
         }
-        let Complaint { error_code, message } = serde_json::from_slice(&body).unwrap_or_default();
+        let ErrorReply { error_code, message } = serde_json::from_slice(&body).unwrap_or_default();
         let detail = match (status, message) {
             // Its own words are left out, as they may repeat the credentials.
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
@@ -131,14 +136,15 @@ impl Server {
             _ if status.is_redirection() => format!("; {CHECK_URL}"),
             _ => String::new(),
         };
-        Err(failure(
-            error_code.filter(|_| status == StatusCode::NOT_FOUND),
-            format!("answers {status}{detail}"),
-        ))
+        let message = describe(format!("answers {status}{detail}"));
+        Err(match (status, error_code) {
+            (StatusCode::NOT_FOUND, Some(SCHEMA_NOT_FOUND)) => RegistryError::UnknownSchema(message),
+            _ => RegistryError::Request(message),
+        })
     }
 }
 
-pub(super) fn explain(error: &reqwest::Error) -> String {
+fn explain(error: &reqwest::Error) -> String {
     let cause = root_cause(error);
     if cause.contains("certificate verify failed") {
         format!("{cause}; set `ca_file` under [schema_registry]")

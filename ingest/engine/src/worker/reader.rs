@@ -1,4 +1,4 @@
-//! Turns one partition's records into cuts: decodes into the open batch, and encodes it when it closes.
+//! Turns one partition's records into request bodies: decodes into the open batch, and encodes that when it closes.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,36 +7,42 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
-use snowsink_decode::{Counts, DecodeError, Decoder, OrderState, OrderTrail, Origin, Record, Schemas, meta};
-use snowsink_snowflake::ndjson::{Encoder, MAX_BODY_BYTES};
+use snowsink_decode::{DecodeError, Decoder, OrderState, OrderTrail, Origin, Record, Schemas, meta};
+use snowsink_snowflake::BinaryFormat;
+use snowsink_snowflake::ndjson::{EncodeError, Encoder, MAX_BODY_BYTES};
 
 use super::shards::{Sharder, Split};
+use crate::batch::{BatchStats, DeadLetter, EncodedBatch, Payload, ReadPlan, Report};
 use crate::budget::Budget;
-use crate::now_ms;
-use crate::partition::{DeadLetter, EncodedBatch, LastRow, Payload, ReadPlan, Report};
+use crate::clock::now_ms;
+use crate::resume::LastRow;
 use crate::settings::{OnBadRecord, Route};
-use crate::source::{HeaderList, TopicPartition};
+use crate::source::HeaderList;
+use crate::topic::TopicPartition;
 
 /// What a worker lends to each of its readers.
 pub struct ReaderContext {
-    pub encoder: Encoder,
-    pub budget: Budget,
-    pub batch_bytes: usize,
+    encoder: Encoder,
+    pub(super) budget: Budget,
+    batch_bytes: usize,
     /// Filled by a reader, and emptied by the worker after each call.
-    pub reports: Vec<(Report, BatchStats)>,
+    pub reports: Vec<Report>,
 }
 
-/// What went into one cut, for the metrics.
-#[derive(Clone, Default)]
-pub struct BatchStats {
-    pub records: u64,
-    /// Records that made a row, and records that could not.
-    pub good: u64,
-    pub bad: u64,
-    pub input_bytes: u64,
-    pub wire_bytes: u64,
-    pub counts: Counts,
-    pub warnings: Vec<String>,
+impl ReaderContext {
+    pub fn new(binary_format: BinaryFormat, budget: Budget, batch_bytes: usize) -> Self {
+        Self { encoder: Encoder::new(binary_format), budget, batch_bytes, reports: Vec::new() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum BatchError {
+    #[error(transparent)]
+    Split(#[from] arrow_schema::ArrowError),
+    #[error(transparent)]
+    Encode(#[from] EncodeError),
+    #[error("{}", .0.reason)]
+    TooLarge(DeadLetter),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,13 +61,13 @@ pub struct Reader {
     next: Option<i64>,
     until: Option<i64>,
     expect: Option<LastRow>,
-    /// The first offset of the open cut, and when it was read.
+    /// The first offset of the open batch, and when it was read.
     open: Option<(i64, Instant)>,
     dead_letters: Vec<DeadLetter>,
     dead_bytes: usize,
-    /// The decoder's state before each record of the open cut.
+    /// The decoder's state before each record of the open batch.
     orders: OrderTrail,
-    tally: BatchStats,
+    stats: BatchStats,
 }
 
 impl Reader {
@@ -91,7 +97,7 @@ impl Reader {
             dead_letters: Vec::new(),
             dead_bytes: 0,
             orders: OrderTrail::default(),
-            tally: BatchStats::default(),
+            stats: BatchStats::default(),
         }
     }
 
@@ -103,9 +109,9 @@ impl Reader {
         self.next
     }
 
-    /// How many records of the open cut have made rows.
+    /// How many records of the open batch have made rows.
     pub fn good_records(&self) -> u64 {
-        self.tally.good
+        self.stats.good
     }
 
     pub fn open_since(&self) -> Option<Instant> {
@@ -121,18 +127,18 @@ impl Reader {
         record: &Record<'_>,
         headers: &dyn HeaderList,
         now: Instant,
-        tools: &mut ReaderContext,
+        context: &mut ReaderContext,
     ) -> Flow {
         let offset = record.offset;
         if self.next.is_some_and(|next| offset < next) {
             return Flow::Go;
         }
         if let Some(until) = self.until.filter(|until| offset >= *until) {
-            return self.caught_up(until, now, tools);
+            return self.caught_up(until, now, context);
         }
         if record.value.is_some()
-            && self.sharder.as_ref().is_some_and(|sharder| sharder.needs_cut_before(record.key))
-            && self.cut(tools) == Flow::Done
+            && self.sharder.as_ref().is_some_and(|sharder| sharder.needs_new_batch(record.key))
+            && self.close_batch(context) == Flow::Done
         {
             return Flow::Done;
         }
@@ -144,124 +150,119 @@ impl Reader {
             }
             pushed if self.expect.is_some() => {
                 if pushed.is_err() || !self.is_the_expected_row(offset) {
-                    return self.end(Report::Unexpected, tools);
+                    return self.end(Report::Unexpected, context);
                 }
             }
             Ok(rows) => {
-                self.tally.good += u64::from(rows > 0);
+                self.stats.good += u64::from(rows > 0);
                 if let Some(sharder) = &mut self.sharder {
                     sharder.place(offset, record.key, rows);
                 }
             }
             Err(DecodeError::BadRecord(reason)) if self.route.on_bad_record != OnBadRecord::Stop => {
-                self.keep_dead_letter(record, headers, reason, &tools.budget);
+                self.keep_dead_letter(record, headers, reason, &context.budget);
             }
             Err(DecodeError::BadRecord(reason) | DecodeError::StopTable(reason)) => {
-                return self.end(Report::Stopped(format!("offset {offset}: {reason}")), tools);
+                return self.end(Report::Stopped(format!("offset {offset}: {reason}")), context);
             }
         }
-        self.tally.records += 1;
-        self.tally.input_bytes +=
+        self.stats.records += 1;
+        self.stats.input_bytes +=
             (record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len)) as u64;
         self.open.get_or_insert((offset, now));
         let next = offset.saturating_add(1);
         self.next = Some(next);
 
         if self.until.is_some_and(|until| next >= until) {
-            return self.end(Report::Ended, tools);
+            return self.end(Report::Ended, context);
         }
         let shards = self.sharder.as_ref().map_or(1, Sharder::shards);
-        if self.open_bytes() >= tools.batch_bytes * shards { self.cut(tools) } else { Flow::Go }
+        if self.open_bytes() >= context.batch_bytes * shards { self.close_batch(context) } else { Flow::Go }
     }
 
     /// Nothing below `next` is left to read, which passes over transaction markers and compacted records.
-    pub fn caught_up(&mut self, next: i64, now: Instant, tools: &mut ReaderContext) -> Flow {
+    pub fn caught_up(&mut self, next: i64, now: Instant, context: &mut ReaderContext) -> Flow {
         let next = self.until.map_or(next, |until| next.min(until));
         let ends = self.until.is_some_and(|until| next >= until);
         if self.expect.is_some() {
-            return self.end(Report::Unexpected, tools);
+            return self.end(Report::Unexpected, context);
         }
         if self.next < Some(next) {
             self.open.get_or_insert((self.next.unwrap_or(next), now));
             self.next = Some(next);
         }
-        if ends { self.end(Report::Ended, tools) } else { Flow::Go }
+        if ends { self.end(Report::Ended, context) } else { Flow::Go }
     }
 
     /// Ends a finite run that has nothing to read.
-    pub fn end_if_done(&mut self, now: Instant, tools: &mut ReaderContext) -> Flow {
+    pub fn end_if_done(&mut self, now: Instant, context: &mut ReaderContext) -> Flow {
         match self.until {
-            Some(until) if self.next.unwrap_or(0) >= until => self.caught_up(until, now, tools),
+            Some(until) if self.next.unwrap_or(0) >= until => self.caught_up(until, now, context),
             _ => Flow::Go,
         }
     }
 
     /// Closes the open batch, and then says why nothing more will come.
-    pub fn end(&mut self, last: Report, tools: &mut ReaderContext) -> Flow {
-        if self.cut(tools) == Flow::Go {
-            tools.reports.push((last, BatchStats::default()));
+    pub fn end(&mut self, last: Report, context: &mut ReaderContext) -> Flow {
+        if self.close_batch(context) == Flow::Go {
+            context.reports.push(last);
         }
         Flow::Done
     }
 
-    pub fn cut(&mut self, tools: &mut ReaderContext) -> Flow {
+    pub fn close_batch(&mut self, context: &mut ReaderContext) -> Flow {
         let (Some((first, _)), Some(next)) = (self.open.take(), self.next) else { return Flow::Go };
         self.dead_bytes = 0;
-        let mut cut = EncodedBatch {
-            first,
-            next,
-            dead_letters: std::mem::take(&mut self.dead_letters),
-            ..EncodedBatch::default()
-        };
-        let mut tally = std::mem::take(&mut self.tally);
-        let encoded = self.encode(&mut cut, &mut tally, tools);
-        cut.orders = self.resumable_orders(&cut);
-        tools.reports.push(match encoded {
-            Ok(()) => (Report::Batch(cut), tally),
-            Err(reason) => (Report::Stopped(reason), BatchStats::default()),
+        let (dead_letters, stats) = (std::mem::take(&mut self.dead_letters), std::mem::take(&mut self.stats));
+        let mut batch = EncodedBatch { first, next, dead_letters, stats, ..EncodedBatch::default() };
+        let encoded = self.encode(&mut batch, context);
+        batch.orders = self.resumable_orders(&batch);
+        let flow = if encoded.is_ok() { Flow::Go } else { Flow::Done };
+        context.reports.push(match encoded {
+            Ok(()) => Report::Batch(batch),
+            Err(BatchError::TooLarge(row)) => {
+                Report::Stopped(format!("offset {}: {}", row.offset, row.reason))
+            }
+            Err(error) => Report::Stopped(format!("offsets {first} to {}: {error}", next - 1)),
         });
-        if matches!(tools.reports.last(), Some((Report::Batch(_), _))) { Flow::Go } else { Flow::Done }
+        flow
     }
 
-    /// A partition resumes before or after a body, at a dead letter, or after the cut.
-    fn resumable_orders(&mut self, cut: &EncodedBatch) -> Vec<(i64, OrderState)> {
+    /// A partition resumes before or after a body, at a dead letter, or after the batch.
+    fn resumable_orders(&mut self, batch: &EncodedBatch) -> Vec<(i64, OrderState)> {
         let trail = self.orders.take();
-        let bodies = cut.bodies.iter().flat_map(|(_, body)| [body.first_offset, body.last_offset + 1]);
-        let mut offsets: Vec<_> = bodies.chain(cut.dead_letters.iter().map(|letter| letter.offset)).collect();
-        offsets.push(cut.next);
+        let bodies = batch.bodies.iter().flat_map(|(_, body)| [body.first_offset, body.last_offset + 1]);
+        let mut offsets: Vec<_> =
+            bodies.chain(batch.dead_letters.iter().map(|letter| letter.offset)).collect();
+        offsets.push(batch.next);
         offsets.sort_unstable();
         offsets.dedup();
         offsets.into_iter().map(|next| (next, trail.before(next).unwrap_or(*self.decoder.state()))).collect()
     }
 
-    fn encode(
-        &mut self,
-        cut: &mut EncodedBatch,
-        tally: &mut BatchStats,
-        tools: &mut ReaderContext,
-    ) -> Result<(), String> {
+    fn encode(&mut self, batch: &mut EncodedBatch, context: &mut ReaderContext) -> Result<(), BatchError> {
+        let stats = &mut batch.stats;
         let has_rows = self.decoder.rows() > 0;
-        let batch = self.decoder.finish();
-        (tally.counts, tally.warnings) = (batch.counts, batch.warnings);
+        let decoded = self.decoder.finish();
+        (stats.counts, stats.warnings) = (decoded.counts, decoded.warnings);
         if !has_rows {
             return Ok(());
         }
-        let last_row = batch.rows.num_rows() - 1;
-        cut.as_of_ms = number(&batch.rows, meta::SOURCE_TS_MS, last_row).and_then(|ms| ms.try_into().ok());
-        let failed =
-            |error: &dyn std::fmt::Display| format!("offsets {} to {}: {error}", cut.first, cut.next - 1);
+        let last_row = decoded.rows.num_rows() - 1;
+        batch.as_of_ms =
+            number(&decoded.rows, meta::SOURCE_TS_MS, last_row).and_then(|ms| ms.try_into().ok());
         let split = match &mut self.sharder {
-            Some(sharder) => sharder.split(&batch.rows).map_err(|error| failed(&error))?,
-            None => Split { parts: vec![(0, batch.rows)], shards: 1, barrier: false },
+            Some(sharder) => sharder.split(&decoded.rows)?,
+            None => Split { parts: vec![(0, decoded.rows)], shards: 1, barrier: false },
         };
-        (cut.shape, cut.shards, cut.barrier) = (Some(batch.shape), split.shards, split.barrier);
+        (batch.shape, batch.shards, batch.barrier) = (Some(decoded.shape), split.shards, split.barrier);
         let now_ms = now_ms();
         for (shard, rows) in split.parts {
-            for mut body in tools.encoder.encode(&rows, now_ms).map_err(|error| failed(&error))? {
+            for mut body in context.encoder.encode(&rows, now_ms)? {
                 if body.bytes.len() <= MAX_BODY_BYTES {
-                    tally.wire_bytes += body.bytes.len() as u64;
-                    body.bytes = tools.budget.charge(body.bytes);
-                    cut.bodies.push((shard, body));
+                    stats.wire_bytes += body.bytes.len() as u64;
+                    body.bytes = context.budget.charge(body.bytes);
+                    batch.bodies.push((shard, body));
                     continue;
                 }
                 let reason = format!(
@@ -269,19 +270,16 @@ impl Reader {
                      request; exclude its largest column",
                     body.bytes.len()
                 );
+                let letter = DeadLetter { offset: body.first_offset, reason, ..DeadLetter::default() };
                 if self.route.on_bad_record == OnBadRecord::Stop {
-                    return Err(format!("offset {}: {reason}", body.first_offset));
+                    return Err(BatchError::TooLarge(letter));
                 }
-                (tally.good, tally.bad) = (tally.good.saturating_sub(1), tally.bad + 1);
-                cut.dead_letters.push(DeadLetter {
-                    offset: body.first_offset,
-                    reason,
-                    ..DeadLetter::default()
-                });
+                (stats.good, stats.bad) = (stats.good.saturating_sub(1), stats.bad + 1);
+                batch.dead_letters.push(letter);
             }
         }
-        cut.dead_letters.sort_by_key(|letter| letter.offset);
-        if let Some(sharder) = self.sharder.as_mut().filter(|_| !cut.bodies.is_empty()) {
+        batch.dead_letters.sort_by_key(|letter| letter.offset);
+        if let Some(sharder) = self.sharder.as_mut().filter(|_| !batch.bodies.is_empty()) {
             sharder.sent();
         }
         Ok(())
@@ -307,7 +305,7 @@ impl Reader {
         let letter = DeadLetter { offset: record.offset, timestamp_ms: record.timestamp_ms, reason, payload };
         self.dead_bytes += letter.bytes();
         self.dead_letters.push(letter);
-        self.tally.bad += 1;
+        self.stats.bad += 1;
     }
 
     /// Empties the batch, since the changelog has this record's rows already.

@@ -2,27 +2,27 @@
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::ArrowError;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 /// Marks a row that its channel has already.
 const COMMITTED: u8 = u8::MAX;
 
 /// A stored format: after a restart each record must find the channel that it had before.
 pub fn shard_of(key: Option<&[u8]>, shards: usize) -> usize {
-    key.map_or(0, |key| (xxh3_64(key) % shards as u64) as usize)
+    key.map_or(0, |key| (XxHash3_64::oneshot(key) % shards as u64) as usize)
 }
 
 #[derive(Debug)]
 pub struct Sharder {
-    /// One entry for each shard of the layout in use: the offset up to which it has its rows.
+    /// One entry for each shard in use: the offset up to which it has its rows.
     committed: Vec<i64>,
     wanted: usize,
     /// The shard of each row of the open batch.
     rows: Vec<u8>,
     first_offset: i64,
     keyed: Option<bool>,
-    /// The first cut after an open is barrier. Its acceptance on shard 0 shows that no later owner
-    /// has opened the channels, and so that none has changed the layout.
+    /// The first batch after an open is a barrier. Its acceptance on shard 0 shows that no later owner
+    /// has opened the channels, and so that none has changed their number.
     next_is_barrier: bool,
 }
 
@@ -50,8 +50,8 @@ impl Sharder {
         self.committed.len()
     }
 
-    /// A record without a key, such as a truncate, concerns all shards, so it gets a cut of its own.
-    pub fn needs_cut_before(&self, key: Option<&[u8]>) -> bool {
+    /// A record without a key, such as a truncate, concerns all shards, so it gets a batch of its own.
+    pub fn needs_new_batch(&self, key: Option<&[u8]>) -> bool {
         !self.rows.is_empty() && self.keyed != Some(key.is_some())
     }
 
@@ -65,8 +65,8 @@ impl Sharder {
         }
         self.keyed = Some(key.is_some());
         let shard = shard_of(key, self.committed.len());
-        let mark = if offset <= self.committed[shard] { COMMITTED } else { shard as u8 };
-        self.rows.extend(std::iter::repeat_n(mark, rows));
+        let place = if offset <= self.committed[shard] { COMMITTED } else { shard as u8 };
+        self.rows.extend(std::iter::repeat_n(place, rows));
     }
 
     pub fn split(&mut self, batch: &RecordBatch) -> Result<Split, ArrowError> {
@@ -92,7 +92,7 @@ impl Sharder {
         Ok(Split { parts, shards: self.committed.len(), barrier })
     }
 
-    /// The last split came to at least one request. Until one does, cuts stay barrier.
+    /// The last split came to at least one request. Until one does, batches stay barriers.
     pub fn sent(&mut self) {
         self.next_is_barrier = false;
     }

@@ -1,63 +1,45 @@
 //! One file through its channel. Whatever goes wrong, the cure is to reopen and go by the token.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
+use backon::BlockingRetryable;
 use crossbeam_channel::bounded;
-use snowsink_decode::export::Destination;
-use snowsink_decode::{Key, Shape};
-use snowsink_snowflake::ndjson::Body;
-use snowsink_snowflake::{ChannelStatus, ObjectName, Remedy};
+use snowsink_decode::{Column, Key, Shape};
+use snowsink_engine::target::{Channel, Snowflake, Target, Uncommitted};
+use snowsink_engine::{
+    ChannelRole, Fault, LogIdentity, OnRejectedRow, Token, TopicPartition, channel_name, retry_policy,
+};
+use snowsink_snowflake::Remedy;
 
+use super::earlier_load;
+use super::job::{FileReport, Job};
 use super::stages::{Encoded, Tally, decode, encode};
-use super::{FileReport, Shared, witness};
-use crate::export::Export;
-use snowsink_engine::backoff::Backoff;
-use snowsink_engine::channel_name::{ChannelRole, channel_name};
-use snowsink_engine::partition::{Fault, Request};
-use snowsink_engine::settings::OnRejectedRow;
-use snowsink_engine::source::TopicPartition;
-use snowsink_engine::target::Target;
-use snowsink_engine::token::{LogIdentity, Token};
+use crate::export::{Destination, Export};
 
 /// A stored format: a token's `topic` is this, and then the rows' `__POPSINK_TS_MS`.
 const LOAD_PREFIX: &str = "backfill-";
 /// Failures in a row, with nothing committed in between, after which a load gives up.
 const ATTEMPTS: u32 = 8;
-const COMMIT_POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Load<'a> {
-    shared: &'a Shared<'a>,
+    job: &'a Job<'a>,
     target: &'a Target,
     export: &'a Export,
-    pipe: ObjectName,
     channel_name: String,
-    channel: Option<Channel>,
+    channel: Option<Channel<'a, Target>>,
+    /// A channel drops the values of columns that were added after it was opened.
+    columns_at_open: HashSet<String>,
     /// When this load began, which an earlier run may have settled.
     began_ms: i64,
     /// The channel's rejected rows that are not this load's.
     rejected_before: u64,
-    /// The rows up to here are committed.
-    committed: u64,
     /// What this run has sent, by the row that follows each batch. A reopen takes back what was lost.
     sent: Vec<(u64, Tally)>,
     shown: u64,
     report: FileReport,
-}
-
-struct Channel {
-    continuation: String,
-    /// A channel drops the values of columns that were added after it was opened.
-    columns: HashSet<String>,
-    /// The rows up to here have been appended.
-    appended: u64,
-    /// When the channel's pace allows the next request.
-    free_at: Instant,
-    polled_at: Instant,
-    /// When it last committed something, or had nothing to commit.
-    moved_at: Instant,
 }
 
 fn fatal(problem: impl ToString) -> Fault {
@@ -65,13 +47,12 @@ fn fatal(problem: impl ToString) -> Fault {
 }
 
 impl<'a> Load<'a> {
-    pub fn new(shared: &'a Shared<'a>, export: &'a Export, fingerprint: &str, began_ms: i64) -> Self {
-        let target = &*shared.backfill.target;
+    pub fn new(job: &'a Job<'a>, export: &'a Export, fingerprint: &str, began_ms: i64) -> Self {
+        let target = &*job.backfill.target;
         Self {
-            shared,
+            job,
             target,
             export,
-            pipe: shared.backfill.route.spec.pipe(),
             channel_name: channel_name(
                 &target.settings.name,
                 &TopicPartition::new(fingerprint, 0),
@@ -80,35 +61,36 @@ impl<'a> Load<'a> {
             channel: None,
             began_ms,
             rejected_before: 0,
-            committed: 0,
+            columns_at_open: HashSet::new(),
             sent: Vec::new(),
             shown: 0,
             report: FileReport { name: export.name.clone(), rows: export.rows(), ..FileReport::default() },
         }
     }
 
-    pub fn run(mut self) -> Result<FileReport, String> {
-        let (mut backoff, mut failures, mut highest) = (Backoff::default(), 0, 0);
-        while let Err(fault) = self.attempt() {
-            if self.committed > highest {
-                (failures, highest) = (0, self.committed);
-                backoff.reset();
-            }
-            failures += 1;
-            match fault.remedy {
-                Remedy::Fatal | Remedy::TooLarge => return Err(fault.message),
-                Remedy::Fenced => {
-                    return Err(self.export.error("another backfill of this file has taken over"));
-                }
-                _ if failures == ATTEMPTS => return Err(self.export.error(fault.message)),
-                _ => tracing::warn!(
-                    "{}; going on from the last committed row",
-                    self.export.error(fault.message)
-                ),
-            }
-            self.target.ddl.forget(&self.shared.backfill.route.spec);
-            std::thread::sleep(backoff.next_wait());
-        }
+    pub fn run(mut self) -> Result<FileReport, Fault> {
+        let (export, failures, mut highest) = (self.export, Cell::new(0), 0);
+        let attempt = || {
+            self.attempt().inspect_err(|_| {
+                failures.set(if self.committed() > highest { 1 } else { failures.get() + 1 });
+                highest = highest.max(self.committed());
+                self.target.forget(&self.job.backfill.route.spec);
+            })
+        };
+        let is_final =
+            |fault: &Fault| matches!(fault.remedy, Remedy::Fatal | Remedy::TooLarge | Remedy::Fenced);
+        attempt
+            .retry(retry_policy())
+            .when(|fault| !is_final(fault) && failures.get() < ATTEMPTS)
+            .notify(|fault, _| {
+                tracing::warn!("{}; going on from the last committed row", export.error(fault))
+            })
+            .call()
+            .map_err(|fault| match fault.remedy {
+                Remedy::Fatal | Remedy::TooLarge => fault,
+                Remedy::Fenced => fatal(export.error("another backfill of this file has taken over")),
+                _ => fatal(export.error(fault)),
+            })?;
         for (_, tally) in &self.sent {
             self.report.loaded += tally.rows;
             self.report.filtered += tally.counts.filtered;
@@ -120,71 +102,68 @@ impl<'a> Load<'a> {
     }
 
     fn attempt(&mut self) -> Result<(), Fault> {
-        let Shared { runtime, planned, backfill, .. } = self.shared;
+        let Job { runtime, planned, backfill, .. } = self.job;
         let observed = runtime.block_on(self.target.ddl.observe_for_channels(&backfill.route.spec))?;
         self.channel = None;
-        self.committed = 0;
-        let mut has_token = false;
         if let Some(columns) = &observed {
-            has_token =
-                runtime.block_on(self.open(columns.iter().map(|column| column.name.clone()).collect()))?;
+            runtime.block_on(self.open(columns))?;
         }
         let mut columns = observed.clone().unwrap_or_default();
         let is_new = |name: &String| observed.iter().flatten().all(|column| column.name != *name);
         columns.extend(planned.columns.iter().filter(|column| is_new(&column.name)).cloned());
         let destination = Destination { columns, began_ms: Some(self.began_ms), ..planned.clone() };
 
-        self.sent.retain(|(next_row, _)| *next_row <= self.committed);
+        let committed = self.committed();
+        self.sent.retain(|(next_row, _)| *next_row <= committed);
         if self.sent.is_empty() {
-            self.report.earlier = self.committed;
+            self.report.earlier = self.committed();
         }
         if observed.is_some()
-            && !has_token
+            && self.committed() == 0
             && !backfill.again
-            && witness::has_file(self.shared, self.export, &destination)
+            && earlier_load::has_file(self.job, self.export, &destination)
         {
             self.report.earlier = self.export.rows();
             return Ok(());
         }
-        self.show(self.committed);
+        self.show(self.committed());
 
-        let (shared, export, first_row) = (self.shared, self.export, self.committed);
+        let (job, export, first_row) = (self.job, self.export, self.committed());
         std::thread::scope(|scope| {
             let ((to_encoder, batches), (to_sender, encoded)) = (bounded(1), bounded(2));
-            scope.spawn(move || decode(shared, export, first_row, &destination, &to_encoder));
-            scope.spawn(move || encode(shared, export, &batches, &to_sender));
+            scope.spawn(move || decode(job, export, first_row, &destination, &to_encoder));
+            scope.spawn(move || encode(job, export, &batches, &to_sender));
             let mut ensured = None;
             for next in encoded {
                 runtime.block_on(self.send(next.map_err(fatal)?, &mut ensured))?;
             }
-            runtime.block_on(self.drain())
+            runtime.block_on(self.flush())
         })
     }
 
-    /// Whether the channel has a token of this load, after which `committed` follows it.
-    async fn open(&mut self, columns: HashSet<String>) -> Result<bool, Fault> {
-        let opened = self.target.open(&self.pipe, &self.channel_name, true).await?;
-        let text = opened.status.committed_token.as_deref();
+    /// Takes over the load that the channel's token belongs to, unless the file is to be loaded again.
+    async fn open(&mut self, columns: &[Column]) -> Result<(), Fault> {
+        let pipe = self.job.backfill.route.spec.pipe();
+        let channel = Channel::open(self.target, pipe, self.channel_name.clone(), Uncommitted::Await).await?;
+        let text = channel.status().committed_token.as_deref();
         let token =
             text.map(str::parse::<Token>).transpose().map_err(|error| fatal(self.export.error(error)))?;
-        let began_ms =
-            token.as_ref().and_then(|token| token.identity.topic.strip_prefix(LOAD_PREFIX)?.parse().ok());
-        let token = token
-            .filter(|_| began_ms == Some(self.began_ms) || began_ms.is_some() && !self.shared.backfill.again);
-        self.began_ms = began_ms.filter(|_| token.is_some()).unwrap_or(self.began_ms);
-        self.rejected_before = token.as_ref().map_or(opened.status.rows_error_count, |token| token.rejected);
-        self.committed = token.as_ref().map_or(0, |token| (token.offset + 1) as u64);
-        let now = Instant::now();
-        self.channel = Some(Channel {
-            continuation: opened.continuation,
-            columns,
-            appended: self.committed,
-            free_at: now,
-            polled_at: now,
-            moved_at: now,
-        });
-        self.note_rejected(&opened.status)?;
-        Ok(token.is_some())
+        let earlier = token.and_then(|token| token.identity.topic.strip_prefix(LOAD_PREFIX)?.parse().ok());
+        self.began_ms = earlier.filter(|_| !self.job.backfill.again).unwrap_or(self.began_ms);
+        let rejected = channel.status().rows_error_count;
+        self.channel = Some(channel);
+        self.rejected_before = self.own_token().map_or(rejected, |token| token.rejected);
+        self.columns_at_open = columns.iter().map(|column| column.name.clone()).collect();
+        self.note_rejected()
+    }
+
+    fn own_token(&self) -> Option<&Token> {
+        self.channel.as_ref()?.committed().filter(|token| token.identity == self.token(0).identity)
+    }
+
+    /// How many of the file's rows are safe.
+    fn committed(&self) -> u64 {
+        self.own_token().map_or(0, |token| (token.offset + 1) as u64)
     }
 
     fn token(&self, offset: i64) -> Token {
@@ -195,25 +174,21 @@ impl<'a> Load<'a> {
 
     async fn ensure(&mut self, shape: &Shape) -> Result<(), Fault> {
         // A key that the stream has told is not an export's to change.
-        let key = if self.shared.planned.key == Key::Unknown { shape.key.clone() } else { Key::Unknown };
+        let key = if self.job.planned.key == Key::Unknown { shape.key.clone() } else { Key::Unknown };
         let wanted = Shape { key, ..shape.clone() };
-        let columns = self.target.ensure(&self.shared.backfill.route, "", &wanted, Some(0)).await?.columns;
+        let columns = self.target.ensure(&self.job.backfill.route, "", &wanted, Some(0)).await?.columns;
         if let Some(other) =
             columns.iter().find(|it| shape.columns.iter().any(|own| own.name == it.name && own.ty != it.ty))
         {
             return Err(Fault::new(Remedy::Reopen, format!("{} was just added as {}", other.name, other.ty)));
         }
-        if self
-            .channel
-            .as_ref()
-            .is_some_and(|channel| shape.columns.iter().all(|it| channel.columns.contains(&it.name)))
-        {
+        if self.channel.is_some() && shape.columns.iter().all(|it| self.columns_at_open.contains(&it.name)) {
             return Ok(());
         }
-        self.drain().await?;
-        let before = (self.committed, self.began_ms);
-        self.open(columns.into_iter().map(|column| column.name).collect()).await?;
-        match (self.committed, self.began_ms) == before {
+        self.flush().await?;
+        let before = (self.committed(), self.began_ms);
+        self.open(&columns).await?;
+        match (self.committed(), self.began_ms) == before {
             true => Ok(()),
             false => Err(Fault::new(Remedy::Reopen, "the channel's token has moved")),
         }
@@ -229,86 +204,26 @@ impl<'a> Load<'a> {
         for body in bodies {
             let tally = Tally { rows: body.rows as u64, ..rest.take().unwrap_or_default() };
             self.sent.push((body.last_offset as u64 + 1, tally));
-            self.append(body).await?;
+            let (start_token, end_token) = (self.token(body.first_offset), self.token(body.last_offset));
+            let channel =
+                self.channel.as_mut().ok_or(Fault::new(Remedy::Reopen, "the channel is not open"))?;
+            channel.send(body, start_token, end_token).await?;
+            self.note_rejected()?;
         }
         self.sent.extend(rest.map(|rest| (next_row, rest)));
         self.show(next_row);
         Ok(())
     }
 
-    async fn append(&mut self, body: Body) -> Result<(), Fault> {
-        let (start_token, end_token) = (self.token(body.first_offset), self.token(body.last_offset));
-        let tuning = &self.target.settings.tuning;
-        let channel =
-            self.channel.as_mut().ok_or_else(|| Fault::new(Remedy::Reopen, "the channel is not open"))?;
-        if tuning.channel_bytes_per_second > 0 {
-            tokio::time::sleep_until(channel.free_at.into()).await;
-            let share = body.uncompressed_len as f64 / tuning.channel_bytes_per_second as f64;
-            channel.free_at = Instant::now() + Duration::from_secs_f64(share);
+    async fn flush(&mut self) -> Result<(), Fault> {
+        if let Some(channel) = &mut self.channel {
+            channel.flush().await?;
         }
-        if channel.appended == self.committed {
-            channel.moved_at = Instant::now();
-        }
-        let request = Request {
-            shard: 0,
-            start_token,
-            end_token,
-            body: body.bytes,
-            rows: body.rows,
-            uncompressed_len: body.uncompressed_len,
-            continuation: channel.continuation.clone(),
-            id: fastrand::u128(..),
-            attempt: 0,
-        };
-        channel.continuation = self.target.append_patiently(&self.pipe, &self.channel_name, request).await?;
-        channel.appended = body.last_offset as u64 + 1;
-        if channel.polled_at.elapsed() >= tuning.status_interval { self.poll().await } else { Ok(()) }
+        self.note_rejected()
     }
 
-    /// Waits until all that was appended is committed.
-    async fn drain(&mut self) -> Result<(), Fault> {
-        let mut wait = COMMIT_POLL;
-        while self.channel.as_ref().is_some_and(|channel| channel.appended > self.committed) {
-            tokio::time::sleep(wait.min(self.target.settings.tuning.status_interval)).await;
-            wait = wait.saturating_add(COMMIT_POLL);
-            self.poll().await?;
-        }
-        Ok(())
-    }
-
-    async fn poll(&mut self) -> Result<(), Fault> {
-        let (name, before) = (self.channel_name.clone(), self.committed);
-        match self.target.statuses(&self.pipe, std::slice::from_ref(&name)).await {
-            Ok(mut statuses) => {
-                let status = statuses
-                    .remove(&name)
-                    .ok_or_else(|| Fault::new(Remedy::Reopen, "the channel is gone"))?;
-                let token = status.committed_token.as_deref().and_then(|text| text.parse::<Token>().ok());
-                let own = token.filter(|token| token.identity == self.token(0).identity);
-                self.committed = own.map_or(before, |token| (token.offset + 1) as u64);
-                self.note_rejected(&status)?;
-                if let Some(remedy) = status.remedy().filter(|remedy| *remedy != Remedy::Retry) {
-                    return Err(Fault::new(
-                        remedy,
-                        format!("the status of the channel {name} is {}", status.code),
-                    ));
-                }
-            }
-            Err(fault) if fault.remedy == Remedy::Retry => {}
-            Err(fault) => return Err(fault),
-        }
-        let Some(channel) = &mut self.channel else { return Ok(()) };
-        channel.polled_at = Instant::now();
-        if self.committed > before {
-            channel.moved_at = Instant::now();
-        }
-        match channel.moved_at.elapsed() > self.target.settings.tuning.commit_timeout {
-            true => Err(Fault::new(Remedy::Reopen, format!("Snowflake does not commit the channel {name}"))),
-            false => Ok(()),
-        }
-    }
-
-    fn note_rejected(&mut self, status: &ChannelStatus) -> Result<(), Fault> {
+    fn note_rejected(&mut self) -> Result<(), Fault> {
+        let Some(status) = self.channel.as_ref().map(Channel::status) else { return Ok(()) };
         let rejected = status.rows_error_count.saturating_sub(self.rejected_before);
         if rejected <= self.report.rejected {
             return Ok(());
@@ -316,7 +231,7 @@ impl<'a> Load<'a> {
         (self.report.rejected, self.report.rejection) = (rejected, status.last_error_message.clone());
         let cause = status.last_error_message.as_deref().unwrap_or("it gives no reason");
         let problem = self.export.error(format!("Snowflake has rejected {rejected} row(s): {cause}"));
-        match self.shared.backfill.route.on_rejected_row {
+        match self.job.backfill.route.on_rejected_row {
             OnRejectedRow::Stop => return Err(fatal(problem)),
             OnRejectedRow::Warn => tracing::warn!("{problem}"),
         }
@@ -325,6 +240,6 @@ impl<'a> Load<'a> {
 
     fn show(&mut self, next_row: u64) {
         let change = next_row.wrapping_sub(std::mem::replace(&mut self.shown, next_row));
-        self.shared.backfill.progress.rows_done.fetch_add(change, Relaxed);
+        self.job.backfill.progress.rows_done.fetch_add(change, Relaxed);
     }
 }

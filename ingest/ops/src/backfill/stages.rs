@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use snowsink_decode::export::{Destination, ExportBatch};
 use snowsink_decode::{Counts, Shape};
 use snowsink_snowflake::ndjson::{Body, Encoder, MAX_BODY_BYTES};
 
-use super::Shared;
-use crate::export::Export;
+use super::job::Job;
+use crate::export::{Destination, Export, ExportBatch, ExportError};
 use snowsink_engine::now_ms;
+use snowsink_engine::target::Snowflake;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
@@ -28,15 +28,15 @@ pub(super) struct Encoded {
 
 /// Ends when the receiver has gone.
 pub(super) fn decode(
-    shared: &Shared<'_>,
+    job: &Job<'_>,
     export: &Export,
     first_row: u64,
     destination: &Destination,
-    out: &Sender<Result<ExportBatch, String>>,
+    out: &Sender<Result<ExportBatch, ExportError>>,
 ) {
     let read = || {
         let mut batches = export.read(first_row, destination)?;
-        while let Some(batch) = batches.next(shared.backfill.target.settings.tuning.batch_bytes)? {
+        while let Some(batch) = batches.next(job.backfill.target.settings.tuning.batch_bytes)? {
             if out.send(Ok(batch)).is_err() {
                 break;
             }
@@ -49,24 +49,24 @@ pub(super) fn decode(
 }
 
 pub(super) fn encode(
-    shared: &Shared<'_>,
+    job: &Job<'_>,
     export: &Export,
-    batches: &Receiver<Result<ExportBatch, String>>,
-    out: &Sender<Result<Encoded, String>>,
+    batches: &Receiver<Result<ExportBatch, ExportError>>,
+    out: &Sender<Result<Encoded, ExportError>>,
 ) {
-    let mut encoder = Encoder::new(shared.backfill.target.binary_format);
+    let mut encoder = Encoder::new(job.backfill.target.binary_format());
     let mut encode = |ExportBatch { batch, next_row, mut skipped }: ExportBatch| {
-        batch.warnings.iter().for_each(|warning| shared.warn(export, warning));
+        batch.warnings.iter().for_each(|warning| job.warn(export, warning));
         let now_ms = now_ms();
         let mut bodies = encoder.encode(&batch.rows, now_ms).map_err(|error| export.error(error))?;
         for body in bodies.extract_if(.., |body| body.bytes.len() > MAX_BODY_BYTES) {
             let problem = format!("row {} is larger than a request may be", body.first_offset + 1);
-            if !shared.backfill.options.lenient {
+            if !job.backfill.options.lenient {
                 return Err(
                     export.error(format!("{problem}; exclude its largest column, or skip it with --lenient"))
                 );
             }
-            shared.warn(export, &format!("{problem}, and is skipped"));
+            job.warn(export, &format!("{problem}, and is skipped"));
             skipped += 1;
         }
         Ok(Encoded {

@@ -1,21 +1,39 @@
-//! Exports of a source table as files: what they hold decides how they are read, never their names.
+//! Reads exports of a source table, in CSV or Parquet. A file's content decides its format, not its name.
+//!
+//! An export spells its values as its writer liked. The changelog's columns say what each one means, so that a
+//! row gets the columns and the `__HASH` that the stream would give it.
 
+mod arrow;
+mod cell;
+mod csv;
+mod error;
+mod headings;
+mod loader;
+mod options;
 mod parquet;
+mod spelling;
+mod times;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use snowsink_decode::export::{CsvExport, CsvFormat, Destination, ExportBatch, ExportOptions, ExportRows};
 use snowsink_decode::{Key, meta};
+use snowsink_engine::Route;
+use snowsink_engine::file::{copy_if_piped, text};
 use snowsink_tables::{Ddl, DdlError};
 use tempfile::NamedTempFile;
-use xxhash_rust::xxh3::Xxh3;
+use twox_hash::XxHash3_128;
 
+use self::csv::{CsvExport, CsvFormat};
+use self::error::Problem;
+use self::loader::ExportRows;
 use self::parquet::Parquet;
-use snowsink_engine::file::{copy_if_piped, text};
-use snowsink_engine::settings::Route;
+
+pub use self::error::ExportError;
+pub use self::loader::{ExportBatch, PARTITION};
+pub use self::options::{DateOrder, DecimalMark, Destination, ExportOptions};
 
 pub struct Export {
     pub name: PathBuf,
@@ -52,14 +70,14 @@ fn state_of(path: &Path) -> io::Result<(u64, Option<SystemTime>)> {
     Ok((metadata.len(), metadata.modified().ok()))
 }
 
-fn open_text(path: &Path) -> Result<text::Text, String> {
-    text::open(path).map_err(|error| error.to_string())
-}
-
 impl Export {
     /// `-` is standard input. A CSV file is read through once.
-    pub fn open(name: &Path, destination: &Destination, options: &ExportOptions) -> Result<Self, String> {
-        let failed = |error: io::Error| format!("cannot read {}: {error}", name.display());
+    pub fn open(
+        name: &Path,
+        destination: &Destination,
+        options: &ExportOptions,
+    ) -> Result<Self, ExportError> {
+        let failed = |error: io::Error| ExportError::Open { file: name.into(), error };
         let copy = copy_if_piped(name).map_err(failed)?;
         let path = copy.as_ref().map_or(name, NamedTempFile::path);
         let state = state_of(path).map_err(failed)?;
@@ -70,10 +88,10 @@ impl Export {
             b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => {
                 Err("this is a workbook or an archive; save the table as CSV".into())
             }
-            _ => CsvFormat::survey(|| open_text(path), destination, options)
+            _ => CsvFormat::survey(|| text::open(path), destination, options)
                 .map(|csv| Format::Csv(Box::new(csv))),
         };
-        let format = format.map_err(|why| format!("{}: {why}", name.display()))?;
+        let format = format.map_err(|problem| problem.in_file(name))?;
         Ok(Self { name: name.into(), copy, state, format, options: options.clone() })
     }
 
@@ -81,18 +99,19 @@ impl Export {
         self.copy.as_ref().map_or(&self.name, NamedTempFile::path)
     }
 
-    pub fn error(&self, problem: impl std::fmt::Display) -> String {
-        format!("{}: {problem}", self.name.display())
+    pub fn error(&self, problem: impl ToString) -> ExportError {
+        Problem(problem.to_string()).in_file(&self.name)
     }
 
     /// A stored format, since a channel is named after it: XXH3-128 of the file's bytes, in hex.
-    pub fn fingerprint(&self) -> Result<String, String> {
-        let mut file = File::open(self.path()).map_err(|error| self.error(error))?;
-        let (mut hasher, mut buffer) = (Xxh3::new(), vec![0; 1 << 17]);
+    pub fn fingerprint(&self) -> Result<String, ExportError> {
+        let failed = |error| Problem::from(error).in_file(&self.name);
+        let mut file = File::open(self.path()).map_err(failed)?;
+        let (mut hasher, mut buffer) = (XxHash3_128::new(), vec![0; 1 << 17]);
         loop {
-            match file.read(&mut buffer).map_err(|error| self.error(error))? {
-                0 => return Ok(format!("{:032x}", hasher.digest128())),
-                len => hasher.update(&buffer[..len]),
+            match file.read(&mut buffer).map_err(failed)? {
+                0 => return Ok(format!("{:032x}", hasher.finish_128())),
+                len => hasher.write(&buffer[..len]),
             }
         }
     }
@@ -112,25 +131,24 @@ impl Export {
         if let Format::Csv(csv) = &self.format { csv.warnings() } else { &[] }
     }
 
-    pub fn read(&self, first_row: u64, destination: &Destination) -> Result<Batches<'_>, String> {
+    pub fn read(&self, first_row: u64, destination: &Destination) -> Result<Batches<'_>, ExportError> {
         let rows = match &self.format {
             Format::Parquet(parquet) => parquet.read(self.path(), first_row, destination, &self.options),
-            Format::Csv(csv) => open_text(self.path())
+            Format::Csv(csv) => text::open(self.path())
+                .map_err(Problem::from)
                 .and_then(|input| CsvExport::new(input, csv, first_row, destination, &self.options))
                 .map(|rows| Box::new(rows) as Box<dyn ExportRows>),
         };
-        Ok(Batches { export: self, rows: rows.map_err(|why| self.error(why))? })
+        Ok(Batches { export: self, rows: rows.map_err(|problem| problem.in_file(&self.name))? })
     }
 }
 
 impl Batches<'_> {
-    pub fn next(&mut self, bytes: usize) -> Result<Option<ExportBatch>, String> {
+    pub fn next(&mut self, bytes: usize) -> Result<Option<ExportBatch>, ExportError> {
         let batch = self.rows.next_batch(bytes);
         if state_of(self.export.path()).ok() != Some(self.export.state) {
-            return Err(self
-                .export
-                .error("the file changed while it was read; wait until the export has ended"));
+            return Err(ExportError::Changed { file: self.export.name.clone() });
         }
-        batch.map_err(|why| self.export.error(why))
+        batch.map_err(|problem| problem.in_file(&self.export.name))
     }
 }

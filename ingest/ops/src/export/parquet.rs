@@ -11,25 +11,29 @@ use ::parquet::arrow::arrow_reader::{
 use ::parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use ::parquet::schema::types::Type;
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
-use snowsink_decode::export::{ArrowExport, Destination, ExportOptions, ExportRows};
+
+use super::arrow::ArrowExport;
+use super::error::Problem;
+use super::loader::ExportRows;
+use super::options::{Destination, ExportOptions};
 
 /// Small enough to stay in the cache until it has been turned into rows.
 const BATCH_BYTES: i64 = 256 << 10;
 const MAX_BATCH_ROWS: i64 = 1024;
 
-pub struct Parquet {
+pub(super) struct Parquet {
     metadata: ArrowReaderMetadata,
     /// With the logical types that Arrow's own lack.
     schema: Schema,
 }
 
-fn unreadable(error: impl std::fmt::Display) -> String {
-    format!("cannot read it as Parquet: {error}. Was the export cut short?")
+fn unreadable(error: impl std::fmt::Display) -> Problem {
+    Problem(format!("cannot read it as Parquet: {error}. Was the export cut short?"))
 }
 
 impl Parquet {
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let file = File::open(path).map_err(|error| error.to_string())?;
+    pub fn open(path: &Path) -> Result<Self, Problem> {
+        let file = File::open(path)?;
         // Without the writer's Arrow schema there are no dictionaries, views or large types.
         let plain = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let found = ArrowReaderMetadata::load(&file, plain).map_err(unreadable)?;
@@ -72,8 +76,8 @@ impl Parquet {
         first_row: u64,
         destination: &Destination,
         options: &ExportOptions,
-    ) -> Result<Box<dyn ExportRows>, String> {
-        let file = File::open(path).map_err(|error| error.to_string())?;
+    ) -> Result<Box<dyn ExportRows>, Problem> {
+        let file = File::open(path)?;
         let groups = self.metadata.metadata().row_groups();
         let row_bytes = groups.iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
         let batch_rows = (BATCH_BYTES / row_bytes.unwrap_or(1).max(1)).clamp(1, MAX_BATCH_ROWS);

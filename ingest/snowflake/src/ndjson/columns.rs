@@ -13,9 +13,10 @@ use arrow_schema::{DataType, Field, TimeUnit};
 use snowsink_decode::meta;
 use snowsink_decode::simd::next_special;
 
+use super::error::EncodeError;
 use super::scalar;
 use super::text::{BLOCK, Text};
-use super::{BinaryFormat, EncodeError};
+use crate::sql::BinaryFormat;
 
 /// How far one search for bytes that need an escape runs ahead in a column's buffer.
 const SEARCH_AHEAD_BYTES: usize = 4096;

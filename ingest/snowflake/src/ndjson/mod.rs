@@ -1,6 +1,7 @@
 //! Arrow batches to request bodies: NDJSON in zstd frames, each within Snowflake's size limit.
 
 mod columns;
+mod error;
 mod scalar;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,9 @@ use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective;
 use zstd::zstd_safe::{self, CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
 
 use self::columns::RowWriter;
+pub use self::error::EncodeError;
 use self::text::Text;
-pub use crate::BinaryFormat;
+pub use crate::sql::BinaryFormat;
 
 pub const MAX_BODY_BYTES: usize = 4_194_304;
 /// A channel takes 20 MB a second before compression, so a larger body might be refused for ever.
@@ -40,23 +42,6 @@ pub struct Body {
     pub rows: usize,
     pub first_offset: i64,
     pub last_offset: i64,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum EncodeError {
-    #[error("column {column} has the Arrow type {data_type}, which no Snowflake column takes")]
-    UnsupportedType { column: String, data_type: String },
-    #[error("the batch needs an Int64 column __OFFSET without nulls")]
-    NoOffsets,
-    #[error("column {column} holds a date or time outside Snowflake's range")]
-    OutOfRange { column: String },
-    #[error(
-        "column {column} holds bytes that the account's BINARY_INPUT_FORMAT of UTF8 cannot carry; \
-         run ALTER ACCOUNT SET BINARY_INPUT_FORMAT = 'HEX' and restart"
-    )]
-    NotUtf8 { column: String },
-    #[error("zstd failed: {0}")]
-    Compression(&'static str),
 }
 
 /// One per worker thread: it keeps its zstd context and buffers from batch to batch.

@@ -1,5 +1,9 @@
+use std::io::Write;
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use snowsink_snowflake::{Connection, Credentials, Error, OpenOptions, Opened, Remedy, Secret, Session};
+use snowsink_snowflake::{
+    ClientCredentials, Connection, Credentials, Error, OpenOptions, Opened, Remedy, Secret, Session,
+};
 
 use crate::scripted::{HOST, KEY, OPENED, Server, TOKEN, pipe};
 
@@ -8,12 +12,12 @@ async fn open(session: &Session) -> Result<Opened, Error> {
 }
 
 fn oauth(provider: &Server) -> Credentials {
-    Credentials::OAuth {
+    Credentials::OAuth(ClientCredentials {
         token_url: format!("{}/token", provider.url),
         client_id: "client".into(),
         client_secret: Secret::new("hunter2\n"),
         scope: None,
-    }
+    })
 }
 
 #[tokio::test]
@@ -83,7 +87,7 @@ async fn a_failed_sign_in_says_the_fix() {
 }
 
 #[tokio::test]
-async fn a_404_from_an_account_that_has_answered_before_is_a_passing_fault() {
+async fn a_404_from_an_account_that_has_answered_before_is_transient() {
     let server = Server::start(&[HOST, (404, "")]).await;
     assert_eq!(open(&server.session()).await.unwrap_err().remedy(), Remedy::Retry);
 }
@@ -91,7 +95,7 @@ async fn a_404_from_an_account_that_has_answered_before_is_a_passing_fault() {
 #[tokio::test]
 async fn an_access_token_is_exchanged_for_a_scoped_one() {
     let server = Server::start(&[HOST, TOKEN, OPENED]).await;
-    let credentials = Credentials::AccessToken(Secret::new("\u{feff}pat\r\n"));
+    let credentials = Credentials::AccessToken(Secret::new("pat\r\n"));
     open(&Session::new(Connection { credentials, ..server.connection() }).unwrap()).await.unwrap();
 
     let requests = server.requests();
@@ -121,6 +125,21 @@ async fn client_credentials_go_in_the_header_or_failing_that_in_the_form() {
     );
     assert_eq!(server.requests()[0].header("authorization"), "Bearer from-provider");
     assert_eq!(server.requests()[1].form()["subject_token"], "from-provider");
+}
+
+#[tokio::test]
+async fn a_reply_is_bounded_before_and_after_decompression() {
+    let long = vec![b'a'; (1 << 20) + 1];
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(&long).unwrap();
+    for body in [long, gzip.finish().unwrap()] {
+        let server = Server::start(&[]).await;
+        for credentials in [oauth(&server), server.connection().credentials] {
+            server.then(200, body.clone());
+            let session = Session::new(Connection { credentials, ..server.connection() }).unwrap();
+            assert_eq!(open(&session).await.unwrap_err().message(), "the reply is more than 1048576 bytes");
+        }
+    }
 }
 
 #[tokio::test]

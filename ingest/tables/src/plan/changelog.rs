@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use snowsink_model::{Key, Shape, meta};
 
-use super::{Context, Step, Way, add_column, claim, column_list};
+use super::planner::{Context, add_column, claim, column_list};
+use super::step::{Step, Strategy};
 use crate::columns::Described;
+use crate::comment::{ObjectComment, Owner};
 use crate::error::DdlError;
-use crate::mark::{Mark, Owner};
-use crate::observe::{Changelog, Intake, Pipe};
+use crate::observe::{Changelog, ChangelogObjects, Pipe};
 use crate::source::{Source, UnhintedRows};
 use crate::spec::TableSpec;
 use snowsink_snowflake::quote;
@@ -23,21 +24,21 @@ pub(crate) struct Arrival<'a> {
     pub as_of_ms: Option<i64>,
 }
 
-pub(crate) struct IntakePlan {
+pub(crate) struct ChangelogPlan {
     pub steps: Vec<Step>,
     /// The objects as the steps will leave them.
-    pub after: Intake,
+    pub after: ChangelogObjects,
     pub source: Source,
 }
 
-/// `remembered` is what this process knows, which the changelog's mark may have lost or may be unable to hold.
-pub(crate) fn intake(
+/// `remembered` is what this process knows, which the changelog's comment may have lost or may be unable to hold.
+pub(crate) fn changelog_objects(
     spec: &TableSpec,
     arrival: Option<Arrival<'_>>,
-    observed: &Intake,
+    observed: &ChangelogObjects,
     remembered: &Source,
     context: &Context,
-) -> Result<IntakePlan, DdlError> {
+) -> Result<ChangelogPlan, DdlError> {
     check(spec, arrival, observed)?;
     let (mut steps, mut after) = (Vec::new(), observed.clone());
     let known = observed.changelog.as_ref().map_or(&[][..], |changelog| &changelog.columns);
@@ -69,7 +70,7 @@ pub(crate) fn intake(
     }
 
     let name = spec.changelog();
-    let mark = Mark::Changelog(source.clone());
+    let comment = ObjectComment::Changelog(source.clone());
     let cluster_by =
         source.cluster_by.iter().map(|name| quote::identifier(name)).collect::<Vec<_>>().join(", ");
     match &mut after.changelog {
@@ -81,11 +82,11 @@ pub(crate) fn intake(
                 column_list(columns.iter().map(Described::definition)),
                 if cluster_by.is_empty() { String::new() } else { format!(" CLUSTER BY ({cluster_by})") },
                 boolean(spec.change_tracking),
-                mark.clause(),
+                comment.clause(),
             );
             steps.push(Step::new(format!("create the changelog {name}"), sql));
             after.changelog = Some(Changelog {
-                owner: Owner::Us(mark),
+                owner: Owner::Us(comment),
                 created_on: String::new(),
                 columns,
                 is_empty: true,
@@ -97,10 +98,12 @@ pub(crate) fn intake(
             let alter = |action: &str, how: String| {
                 Step::new(format!("{action} {name}"), format!("ALTER TABLE {name} {how}"))
             };
-            if !context.refused.contains(&Way::AddColumn) {
-                let way = changelog.schema_evolution.then_some(Way::AddColumn);
+            if !context.refused.contains(&Strategy::AddColumn) {
+                let strategy = changelog.schema_evolution.then_some(Strategy::AddColumn);
                 steps.extend(
-                    missing.iter().map(|column| Step { way, ..add_column(&name, column, column.name()) }),
+                    missing
+                        .iter()
+                        .map(|column| Step { strategy, ..add_column(&name, column, column.name()) }),
                 );
                 changelog.columns = columns;
             }
@@ -116,30 +119,31 @@ pub(crate) fn intake(
                         false => alter("cluster", format!("CLUSTER BY ({cluster_by})")),
                     });
                 }
-                steps.push(alter("update the comment of", format!("SET {}", mark.clause())));
+                steps.push(alter("update the comment of", format!("SET {}", comment.clause())));
             }
         }
     }
 
     if let (None, Some(arrival)) = (&observed.pipe, arrival) {
-        let mark = Mark::Pipe { changelog: name.name.clone(), topic: arrival.topic.into() };
+        let comment = ObjectComment::Pipe { changelog: name.name.clone(), topic: arrival.topic.into() };
         let definition = format!(
             "COPY INTO {name} FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE"
         );
-        let sql = format!("CREATE PIPE IF NOT EXISTS {}\n{}\nAS {definition}", spec.pipe(), mark.clause());
+        let sql = format!("CREATE PIPE IF NOT EXISTS {}\n{}\nAS {definition}", spec.pipe(), comment.clause());
         steps.push(Step::new(format!("create the pipe {}", spec.pipe()), sql));
-        after.pipe = Some(Pipe { owner: Owner::Us(mark), definition });
+        after.pipe = Some(Pipe { owner: Owner::Us(comment), definition });
     }
-    if let Some(Pipe { owner: Owner::Us(mark), .. }) = &mut after.pipe
-        && let (Mark::Pipe { topic: first, .. }, Some(Arrival { topic, .. })) = (&mut *mark, arrival)
+    if let Some(Pipe { owner: Owner::Us(comment), .. }) = &mut after.pipe
+        && let (ObjectComment::Pipe { topic: first, .. }, Some(Arrival { topic, .. })) =
+            (&mut *comment, arrival)
         && first.is_empty()
         && !topic.is_empty()
     {
         *first = topic.into();
-        let sql = format!("ALTER PIPE {} SET {}", spec.pipe(), mark.clause());
+        let sql = format!("ALTER PIPE {} SET {}", spec.pipe(), comment.clause());
         steps.push(Step::new(format!("record the topic of {}", spec.pipe()), sql));
     }
-    Ok(IntakePlan { steps, after, source })
+    Ok(ChangelogPlan { steps, after, source })
 }
 
 /// Adds the metadata columns that a changelog from an earlier release or other settings lacks.
@@ -153,11 +157,11 @@ fn boolean(value: bool) -> &'static str {
 }
 
 /// Refuses a pipe that loads another table than the changelog.
-pub(crate) fn check_suffix(spec: &TableSpec, observed: &Intake) -> Result<(), DdlError> {
+pub(crate) fn check_suffix(spec: &TableSpec, observed: &ChangelogObjects) -> Result<(), DdlError> {
     let (changelog, name) = (spec.changelog().name, spec.pipe());
     let Some(pipe) = &observed.pipe else { return Ok(()) };
     let target = match &pipe.owner {
-        Owner::Us(Mark::Pipe { changelog, .. }) => Some(changelog.clone()),
+        Owner::Us(ObjectComment::Pipe { changelog, .. }) => Some(changelog.clone()),
         Owner::Other => target_of(&pipe.definition),
         owner => return claim(&name, owner, |_| false),
     };
@@ -185,7 +189,11 @@ pub(crate) fn check_topic(spec: &TableSpec, first: Option<&str>, topic: &str) ->
 }
 
 /// Refuses objects that would take the rows to the wrong place.
-fn check(spec: &TableSpec, arrival: Option<Arrival<'_>>, observed: &Intake) -> Result<(), DdlError> {
+fn check(
+    spec: &TableSpec,
+    arrival: Option<Arrival<'_>>,
+    observed: &ChangelogObjects,
+) -> Result<(), DdlError> {
     let (name, conflict) = (spec.changelog(), |text| Err(DdlError::Conflict(text)));
     check_suffix(spec, observed)?;
     if let Some(Pipe { owner: Owner::Other, definition }) = &observed.pipe
@@ -209,7 +217,9 @@ fn check(spec: &TableSpec, arrival: Option<Arrival<'_>>, observed: &Intake) -> R
                 "{name} holds rows and is no changelog; rename it, or give the table another name"
             ))
         }
-        Some(changelog) => claim(&name, &changelog.owner, |mark| matches!(mark, Mark::Changelog(_))),
+        Some(changelog) => {
+            claim(&name, &changelog.owner, |comment| matches!(comment, ObjectComment::Changelog(_)))
+        }
         None => Ok(()),
     }
 }

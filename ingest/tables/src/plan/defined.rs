@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::{Planner, Step, Way, add_column, claim, column_list, primary_key, why_rebuild};
+use super::planner::{Planner, add_column, claim, column_list, primary_key, why_rebuild};
+use super::step::{Step, Strategy};
 use crate::columns::Described;
+use crate::comment::{Definition, ObjectComment, fingerprint};
 use crate::error::DdlError;
-use crate::mark::{Definition, Mark, fingerprint};
 use crate::observe::{CLONE_INFIX, Dynamic, Kind, Relation};
 use crate::spec::CurrentMode;
 use snowsink_snowflake::{ObjectName, quote};
@@ -14,7 +15,7 @@ use snowsink_snowflake::{ObjectName, quote};
 struct Wanted<'a> {
     name: ObjectName,
     mode: CurrentMode,
-    mark: fn(Definition) -> Mark,
+    comment: fn(Definition) -> ObjectComment,
     columns: Vec<Described>,
     /// Its query or MERGE.
     body: String,
@@ -48,7 +49,7 @@ impl Planner<'_> {
         self.defined(&Wanted {
             name: model.spec.table.clone(),
             mode,
-            mark: Mark::Current,
+            comment: ObjectComment::Current,
             columns: model.columns(),
             body: if mode == CurrentMode::Dynamic { model.merge_changes() } else { model.latest_query() },
             observed: self.derived.current.as_ref(),
@@ -62,12 +63,14 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         if let Some(relation) = observed {
-            claim(&spec.history_table(), &relation.owner, |mark| matches!(mark, Mark::History(_)))?;
+            claim(&spec.history_table(), &relation.owner, |comment| {
+                matches!(comment, ObjectComment::History(_))
+            })?;
         }
         self.defined(&Wanted {
             name: spec.history_table(),
             mode: spec.history_mode(),
-            mark: Mark::History,
+            comment: ObjectComment::History,
             columns: self.model.history_columns(),
             body: self.model.history_query(),
             observed,
@@ -82,9 +85,9 @@ impl Planner<'_> {
             ..self.definition(wanted.mode, &wanted.columns, old)
         };
         let create = |action: String, how: Creation<'_>| {
-            let way = (!new.primary_key.is_empty()).then_some(Way::PrimaryKey);
+            let strategy = (!new.primary_key.is_empty()).then_some(Strategy::PrimaryKey);
             let replaces = matches!(how, Creation::Replace);
-            Ok(Step { way, replaces, ..Step::new(action, self.create(wanted, new.clone(), how)?) })
+            Ok(Step { strategy, replaces, ..Step::new(action, self.create(wanted, new.clone(), how)?) })
         };
         let (Some(relation), Some(old)) = (wanted.observed, old) else {
             return Ok(vec![create(format!("create {}", wanted.name), Creation::IfAbsent(&wanted.name))?]);
@@ -105,7 +108,7 @@ impl Planner<'_> {
         let dynamic = relation.dynamic.as_ref();
         let properties = dynamic.map_or(Ok(Vec::new()), |dynamic| self.properties(wanted, dynamic))?;
         if old.sql != new.sql
-            || (!properties.is_empty() && self.context.refused.contains(&Way::AlterProperty))
+            || (!properties.is_empty() && self.context.refused.contains(&Strategy::AlterProperty))
         {
             let refreshed_ms = dynamic.and_then(|dynamic| dynamic.data_timestamp_ms);
             return match refreshed_ms {
@@ -130,7 +133,7 @@ impl Planner<'_> {
                 rules: new.rules,
                 ..old.clone()
             };
-            let how = format!("SET {}", (wanted.mark)(verified).clause());
+            let how = format!("SET {}", (wanted.comment)(verified).clause());
             steps.push(Step { is_last: true, ..wanted.alter("record the definition of", &how) });
         }
         Ok(steps)
@@ -160,16 +163,16 @@ impl Planner<'_> {
             primary_key: old.primary_key.clone(),
             ..new.clone()
         };
-        if !self.context.refused.contains(&Way::CreateOrAlter) {
+        if !self.context.refused.contains(&Strategy::CreateOrAlter) {
             let sql = self.create(wanted, evolved, Creation::Alter)?;
-            let step = Step::new(format!("change the definition of {name}"), sql).by(Way::CreateOrAlter);
+            let step = Step::new(format!("change the definition of {name}"), sql).by(Strategy::CreateOrAlter);
             // The statement is not atomic, and the new comment over the old MERGE would pass as done.
-            let undo = wanted.alter("", &format!("SET {}", (wanted.mark)(old.clone()).clause())).sql;
+            let undo = wanted.alter("", &format!("SET {}", (wanted.comment)(old.clone()).clause())).sql;
             return Ok(Some(vec![Step { undo: Some(undo), ..step }]));
         }
         // A refresh that ends after we looked is in the clone and is then applied again, which only rows
         // without a key mind.
-        if self.context.refused.contains(&Way::BackfillFromClone) || new.counted || new.copies {
+        if self.context.refused.contains(&Strategy::BackfillFromClone) || new.counted || new.copies {
             return Ok(None);
         }
         let clone = self.model.spec.named(&format!("{CLONE_INFIX}{refreshed_ms}"));
@@ -184,7 +187,7 @@ impl Planner<'_> {
         steps.extend(added.iter().map(|column| add_column(&clone, column, column.name())));
         let sql = self.create(wanted, evolved, Creation::FromClone(&clone, refreshed_ms))?;
         steps.push(Step { replaces: true, ..Step::new(format!("recreate {name} from its clone"), sql) });
-        Ok(Some(steps.into_iter().map(|step| step.by(Way::BackfillFromClone)).collect()))
+        Ok(Some(steps.into_iter().map(|step| step.by(Strategy::BackfillFromClone)).collect()))
     }
 
     fn properties(&self, wanted: &Wanted<'_>, dynamic: &Dynamic) -> Result<Vec<Step>, DdlError> {
@@ -196,7 +199,7 @@ impl Planner<'_> {
         if dynamic.warehouse != warehouse && quote::identifier(&dynamic.warehouse) != warehouse {
             steps.push(wanted.alter("change the warehouse of", &format!("SET WAREHOUSE = {warehouse}")));
         }
-        Ok(steps.into_iter().map(|step| step.by(Way::AlterProperty)).collect())
+        Ok(steps.into_iter().map(|step| step.by(Strategy::AlterProperty)).collect())
     }
 
     fn lag(&self) -> String {
@@ -226,7 +229,7 @@ impl Planner<'_> {
         let in_order =
             definition.columns.iter().filter_map(|name| wanted.columns.iter().find(|c| c.name() == name));
         let columns = column_list(in_order.map(Described::definition).chain(primary_key(&definition)));
-        let comment = (wanted.mark)(definition).clause();
+        let comment = (wanted.comment)(definition).clause();
         if wanted.mode == CurrentMode::View {
             return Ok(format!("{head}{grants}\n{comment}\nAS {body}"));
         }

@@ -1,8 +1,9 @@
 //! An ordinary table, the stream that fills it, and the task that may do so.
 
-use super::{Planner, Step, add_column, claim, column_list, drop_step, primary_key, why_rebuild};
+use super::planner::{Planner, add_column, claim, column_list, drop_step, primary_key, why_rebuild};
+use super::step::Step;
+use crate::comment::{self, Definition, ObjectComment, Owner, fingerprint};
 use crate::error::DdlError;
-use crate::mark::{self, Definition, Mark, Owner, fingerprint};
 use crate::observe::{Kind, Relation};
 use crate::schedule;
 use crate::spec::CurrentMode;
@@ -14,11 +15,11 @@ impl Planner<'_> {
     pub(super) fn merged(&self) -> Result<Vec<Step>, DdlError> {
         let (spec, derived) = (self.model.spec, self.derived);
         if let Some(stream) = &derived.stream {
-            claim(&spec.stream(), &stream.owner, |mark| matches!(mark, Mark::Stream(_)))?;
+            claim(&spec.stream(), &stream.owner, |comment| matches!(comment, ObjectComment::Stream(_)))?;
         }
         let is_task = spec.mode() == CurrentMode::Task;
         if let Some(task) = derived.task.as_ref().filter(|_| is_task) {
-            claim(&spec.task(), &task.owner, |mark| matches!(mark, Mark::Task { .. }))?;
+            claim(&spec.task(), &task.owner, |comment| matches!(comment, ObjectComment::Task { .. }))?;
         }
         let new = self.definition(spec.mode(), &self.model.columns(), derived.definition());
         let (Some(table), Some(old)) = (&derived.current, derived.definition()) else {
@@ -29,9 +30,9 @@ impl Planner<'_> {
         }
         let mut steps = self.align_columns(table, old, new);
         if is_task {
-            // The mark goes last, since it vouches for the task's rules.
-            let mark = steps.pop();
-            steps.extend(self.task(true)?.into_iter().chain(mark));
+            // The comment goes last, since it vouches for the task's rules.
+            let comment = steps.pop();
+            steps.extend(self.task(true)?.into_iter().chain(comment));
         }
         Ok(steps)
     }
@@ -59,7 +60,7 @@ impl Planner<'_> {
             None => Some("its stream is gone"),
             Some(stream) if stream.is_stale => Some("its stream is stale"),
             Some(stream) => match &stream.owner {
-                Owner::Us(Mark::Stream(mark)) if mark.build == old.build => None,
+                Owner::Us(ObjectComment::Stream(comment)) if comment.build == old.build => None,
                 _ => Some("its stream was made for another table"),
             },
         };
@@ -79,7 +80,7 @@ impl Planner<'_> {
 
         let columns = model.columns().into_iter().map(|c| c.definition_as(&model.stored_name(c.name())));
         let columns = column_list(columns.chain(primary_key(&new)));
-        let comment = Mark::Current(Definition { build: build.clone(), ..new }).clause();
+        let comment = ObjectComment::Current(Definition { build: build.clone(), ..new }).clause();
         let replace = |name: &ObjectName, grants: &str| {
             let sql = format!(
                 "CREATE OR REPLACE TRANSIENT TABLE {name} {columns}{grants}\n{comment}\nAS {}",
@@ -101,7 +102,7 @@ impl Planner<'_> {
         let sql = format!(
             "CREATE OR REPLACE STREAM {stream} ON TABLE {} APPEND_ONLY = TRUE SHOW_INITIAL_ROWS = TRUE\n{}",
             spec.changelog(),
-            Mark::Stream(mark::Stream { build, held_until_ms: None }).clause(),
+            ObjectComment::Stream(comment::Stream { build, held_until_ms: None }).clause(),
         );
         steps.push(Step::new(format!("create the stream {stream}"), sql));
         if is_task {
@@ -135,7 +136,8 @@ impl Planner<'_> {
             let generation = if old.columns == new.columns { old.generation } else { new.generation };
             let Definition { build, transient, primary_key, .. } = old.clone();
             let comment =
-                Mark::Current(Definition { build, transient, primary_key, generation, ..new }).clause();
+                ObjectComment::Current(Definition { build, transient, primary_key, generation, ..new })
+                    .clause();
             steps.push(Step::new(
                 format!("record the definition of {table}"),
                 format!("ALTER TABLE {table} SET {comment}"),
@@ -156,12 +158,13 @@ impl Planner<'_> {
         );
         let stream = literal(&spec.stream().to_string());
         let body = format!("WHEN SYSTEM$STREAM_HAS_DATA({stream})\nAS {}", self.model.merge_stream());
-        let mark = Mark::Task { sql: fingerprint(&format!("{properties}{body}")) };
+        let comment = ObjectComment::Task { sql: fingerprint(&format!("{properties}{body}")) };
 
         let mut steps = Vec::new();
-        let current = self.derived.task.as_ref().filter(|task| kept && task.owner == Owner::Us(mark.clone()));
+        let current =
+            self.derived.task.as_ref().filter(|task| kept && task.owner == Owner::Us(comment.clone()));
         if current.is_none() {
-            let sql = format!("CREATE OR REPLACE TASK {name}\n{properties}\n{}\n{body}", mark.clause());
+            let sql = format!("CREATE OR REPLACE TASK {name}\n{properties}\n{}\n{body}", comment.clause());
             steps.push(Step::new(format!("create the task {name}"), sql));
         }
         let is_held =

@@ -4,8 +4,8 @@ use snowsink_model::{Digits, Key, Traits, meta};
 use snowsink_snowflake::Rows;
 use snowsink_snowflake::quote::identifier;
 
-use super::rows::all_equal;
-use super::{Model, ident, indent, list};
+use super::model::Model;
+use super::text::{all_equal, ident, indent, list};
 use crate::source::{Source, UnhintedRows};
 
 /// Finds in rows that have no hints what the decoder would have noted of them.
@@ -193,7 +193,7 @@ impl Model<'_> {
             .filter(|(field, _)| self.stored_name(field.name()) == field.name())
             .map(|(field, old)| format!("t.{} IS NOT NULL AND c.{} IS NULL", ident(old), field.quoted()))
             .collect();
-        signs.extend((self.is_counted() && has(super::COUNT)).then(|| "t.__COUNT > c.__COUNT".into()));
+        signs.extend((self.is_counted() && has(super::model::COUNT)).then(|| "t.__COUNT > c.__COUNT".into()));
         let values = (!signs.is_empty()).then(|| {
             let (latest, signs) = (indent(&self.latest_query()), signs.join("\n  OR "));
             let same_record = format!("{same_record} AND t.__HASH = c.__HASH");

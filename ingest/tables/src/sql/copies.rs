@@ -1,7 +1,8 @@
 //! The rows of a table without a key: each delete takes the newest copy that has its content.
 
 use super::identity::Identity;
-use super::{Model, SO_FAR, Steps, list};
+use super::model::Model;
+use super::text::{SO_FAR, Steps, list};
 
 impl Model<'_> {
     /// Gives each insert among the ordered rows `__sink_ended`, the time of its delete or null.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use snowsink_model::{Column, ColumnType, DeclaredType, Digits, Reading};
 use snowsink_snowflake::quote::{identifier, literal};
 
-use super::{list, types};
+use super::text::list;
+use super::types;
 use crate::columns::Described;
 use crate::migrations::{Lineage, Migrations};
 use crate::source::{Source, UnhintedRows};

@@ -3,8 +3,9 @@
 use snowsink_model::ColumnType;
 
 use super::identity::{Identity, Matching};
+use super::model::Model;
+use super::text::{SO_FAR, Steps, ident, list};
 use super::truncates::Truncates;
-use super::{Model, SO_FAR, Steps, ident, list};
 use crate::columns::Described;
 
 const VALIDITY: [(&str, ColumnType); 3] = [

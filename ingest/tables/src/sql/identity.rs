@@ -3,7 +3,7 @@
 use snowsink_model::{ColumnType, meta};
 
 use super::fields::Field;
-use super::list;
+use super::text::list;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Matching {

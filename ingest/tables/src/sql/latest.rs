@@ -3,8 +3,9 @@
 use snowsink_model::meta;
 
 use super::identity::{Identity, Matching};
+use super::model::{COUNT, Model, metadata};
+use super::text::{Steps, aliased, ident, indent, lines, list};
 use super::truncates::Truncates;
-use super::{COUNT, Model, Steps, aliased, ident, indent, lines, list, metadata};
 
 impl Model<'_> {
     /// The current state, from the whole changelog.

@@ -4,9 +4,9 @@
 use snowsink_model::meta;
 
 use super::identity::Matching;
-use super::rows::all_equal;
+use super::model::Model;
+use super::text::{Steps, all_equal, ident, indent, list};
 use super::truncates::{TruncateList, Truncates};
-use super::{Model, Steps, ident, indent, list};
 
 /// No clock steps back further, so a row this much older than a new one is no rival to it.
 const LONGEST_CLOCK_STEP_MS: i64 = 86_400_000;

@@ -6,7 +6,8 @@
 use snowsink_model::RESTART_GAP_MS;
 
 use super::identity::{Identity, Matching};
-use super::{Model, SO_FAR, Steps, list};
+use super::model::Model;
+use super::text::{SO_FAR, Steps, list};
 use crate::spec::Order;
 
 /// Above every `__sink_place`.

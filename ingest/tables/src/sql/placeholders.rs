@@ -1,7 +1,8 @@
 //! The values that TOAST placeholders stand for.
 
 use super::identity::{Identity, Matching};
-use super::{Model, Steps, list};
+use super::model::Model;
+use super::text::{Steps, list};
 
 impl Model<'_> {
     /// Select items that give a row `r` each field's last real value, and whether there is one. They share the

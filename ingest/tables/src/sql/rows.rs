@@ -13,11 +13,9 @@ use snowsink_model::meta;
 use snowsink_snowflake::quote::literal;
 
 use super::fields::Field;
+use super::model::{COUNT, Model, metadata};
+use super::text::{aliased, ident, lines, list, place};
 use super::truncates::{Clocks, is_older};
-use super::{COUNT, Model, aliased, ident, lines, list, metadata};
-
-/// An epoch's offsets stay below half of this.
-const PLACES_IN_EPOCH: i64 = 1_000_000_000_000_000;
 
 impl Model<'_> {
     /// The names of the form's columns, without `__sink_until`.
@@ -194,13 +192,4 @@ impl Model<'_> {
         parts.extend(self.rules.backfills.then_some(file));
         parts
     }
-}
-
-/// A record can make a delete and then a create.
-pub(super) fn place(epoch: &str) -> String {
-    format!("COALESCE({epoch}, 0) * {PLACES_IN_EPOCH} + c.__OFFSET * 2 + IFF(c.__OP = 'D', 0, 1)")
-}
-
-pub(super) fn all_equal(left: Vec<String>, right: Vec<String>) -> String {
-    left.iter().zip(right).map(|(left, right)| format!("{left} = {right}")).collect::<Vec<_>>().join(" AND ")
 }

@@ -2,8 +2,8 @@
 
 use snowsink_model::{Key, Moment, meta};
 
-use super::rows::all_equal;
-use super::{Model, Steps, list};
+use super::model::Model;
+use super::text::{Steps, all_equal, list};
 
 /// The three things that tell when a change was made, as SQL.
 pub(super) struct Clocks {
@@ -95,8 +95,8 @@ impl Model<'_> {
         let columns = columns.into_iter().chain([meta::POPSINK_TS_MS, meta::SNOWFLAKE_TS_MS]);
         let mut sql = format!(
             "SELECT {},\n  COALESCE(c.__SOURCE_TS_MS, 0) AS __sink_time, {} AS __sink_place\nFROM {rows} AS c\nWHERE {}",
-            list(columns.map(|name| super::aliased(self.read(name), name))),
-            super::rows::place(&self.read(meta::EPOCH)),
+            list(columns.map(|name| super::text::aliased(self.read(name), name))),
+            super::text::place(&self.read(meta::EPOCH)),
             self.is_truncate("c", &hint),
         );
         let first = |partition: String, order: &str| {

@@ -1,5 +1,5 @@
 mod account;
-mod intake;
+mod changelog;
 mod life_cycle;
 mod modes;
 mod races;

@@ -32,7 +32,7 @@ fn settings_that_cannot_work_are_refused_with_the_reason() {
         (schedule(CurrentMode::Task, "0 0 9 ? * MON"), "a task takes five fields"),
     ];
     for (spec, reason) in refused {
-        let error = spec.validate().unwrap_err();
+        let error = spec.validate().unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
     }
     assert_eq!(suffix("_LOG_2").validate(), Ok(()));

@@ -17,9 +17,8 @@ use parquet::file::properties::WriterProperties;
 use snowsink_decode::{ColumnType, meta};
 use tempfile::NamedTempFile;
 
-use super::Output;
-use super::table::Table;
-use crate::usage;
+use super::table::{Output, Table};
+use crate::usage::usage;
 
 /// What all tables together may hold in memory before their row groups are written.
 const OPEN_BYTES: usize = 128 << 20;

@@ -10,9 +10,16 @@ use serde_json::value::RawValue;
 use snowsink_decode::{Column, Key, meta};
 use snowsink_snowflake::ndjson::{BinaryFormat, Encoder};
 
-use super::table::Table;
-use super::{Format, Output};
+use super::table::{Output, Table};
 use crate::output::{self, count};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// Each table's columns and its first rows: 10, unless there is a limit.
+    Table,
+    /// One JSON object for each row, and at the end one for each table with its columns.
+    Jsonl,
+}
 
 const MAX_CELL_CHARS: usize = 40;
 

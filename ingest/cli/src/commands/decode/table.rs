@@ -4,17 +4,21 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use snowsink_decode::{Batch, Column, DecodeError, Decoder, Key, Origin};
-use snowsink_engine::registry::Registry;
-use snowsink_engine::settings::{OnBadRecord, Route};
-use snowsink_engine::source::TopicPartition;
+use arrow_array::RecordBatch;
+use snowsink_decode::{Batch, Column, DecodeError, Key};
+use snowsink_engine::{OnBadRecord, Registry, Route, TopicPartition};
+use snowsink_ops::{OwnedRecord, RecordDecoder};
 use tokio::runtime::Handle;
-
-use super::Output;
-use crate::source::OwnedRecord;
 
 /// For each table. The rest are only counted.
 const LOGGED_BAD_RECORDS: usize = 20;
+
+/// Where rows go.
+pub trait Output {
+    fn write(&mut self, table: &Table, rows: &RecordBatch) -> Result<()>;
+    /// Called for each table that has rows, when all are written.
+    fn finish(&mut self, table: &Table) -> Result<()>;
+}
 
 pub struct ReaderContext {
     pub registry: Registry,
@@ -36,7 +40,7 @@ pub struct Table {
     limit: usize,
     /// The first topic that made a row.
     topic: Option<Arc<str>>,
-    decoders: HashMap<TopicPartition, Decoder>,
+    decoders: HashMap<TopicPartition, RecordDecoder>,
     warned: HashSet<String>,
 }
 
@@ -110,25 +114,23 @@ impl Table {
         tools: &ReaderContext,
     ) -> Chunk {
         let room = self.room();
-        let decoder = self.decoders.entry(at.clone()).or_insert_with(|| {
-            let (topic, shared_table) = (at.topic.to_string(), route.spec.shared);
-            let origin = Origin { topic, partition: at.partition, shared_table, ..Origin::default() };
-            Decoder::new(route.decode.clone(), origin, &self.columns, tools.registry.schemas())
+        let partition = self.decoders.entry(at.clone()).or_insert_with(|| {
+            RecordDecoder::new(&tools.registry, &tools.runtime, route, at, 0, &self.columns)
         });
         let (mut bad, mut stop) = (Vec::new(), None);
         for record in records {
-            match tools.registry.push(&tools.runtime, decoder, &record.as_record()) {
+            match partition.push(record) {
                 Ok(_) => {}
                 Err(DecodeError::BadRecord(why)) if route.on_bad_record != OnBadRecord::Stop => {
                     bad.push(format!("offset {}: {why}", record.offset));
                 }
                 Err(why) => stop = Some(format!("offset {}: {why}", record.offset)),
             }
-            if stop.is_some() || decoder.rows() >= room {
+            if stop.is_some() || partition.decoder.rows() >= room {
                 break;
             }
         }
-        Chunk { batch: decoder.finish(), bad, stop }
+        Chunk { batch: partition.decoder.finish(), bad, stop }
     }
 
     /// Why the sink would not let this topic's rows in.

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use bytes::Bytes;
 use serde::Deserialize;
+use serde::de::Error;
 use serde_json::value::RawValue;
 use snowsink_decode::{Headers, Record};
 
 use crate::file::text::{self, Text};
-use crate::source::{HeaderList, TopicPartition};
+use crate::source::api::HeaderList;
+use crate::source::error::SourceError;
+use crate::topic::TopicPartition;
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `topic`, `partition`, `offset`, `key` and `payload`")]
@@ -82,44 +85,43 @@ pub struct DumpReader {
 
 impl DumpReader {
     /// `name` is what errors call the file.
-    pub fn open(path: &Path, name: &Path) -> Result<Self, String> {
-        let input =
-            text::open(path).map_err(|error| format!("cannot read the dump {}: {error}", name.display()))?;
+    pub fn open(path: &Path, name: &Path) -> Result<Self, SourceError> {
+        let input = text::open(path)
+            .map_err(|error| SourceError::Dump { path: name.into(), cause: error.to_string() })?;
         Ok(Self { name: name.into(), input, line: Vec::new(), number: 0 })
     }
 
     /// An error that names the line last read.
-    pub fn error(&self, problem: impl std::fmt::Display) -> String {
-        format!("{} line {}: {problem}", self.name.display(), self.number)
+    pub fn error(&self, problem: impl ToString) -> SourceError {
+        SourceError::DumpLine { path: self.name.clone(), line: self.number, problem: problem.to_string() }
     }
 
-    pub fn next_record(&mut self) -> Result<Option<DumpRecord>, String> {
+    pub fn next_record(&mut self) -> Result<Option<DumpRecord>, SourceError> {
         loop {
             self.line.clear();
             self.number += 1;
             if self.input.read_until(b'\n', &mut self.line).map_err(|error| self.error(error))? == 0 {
                 return Ok(None);
             }
-            // Dumps that were joined with `cat` can have a byte-order mark on any line.
-            let text = self.line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.line).trim_ascii();
+            let text = self.line.trim_ascii();
             if !text.is_empty() {
                 let hint = "A dump has one record on each line, as `kcat -C -J` writes them";
-                return parse(text).map(Some).map_err(|problem| self.error(format!("{problem}. {hint}")));
+                let explain = |error: serde_json::Error| format!("{error}. {hint}").replace(" line 1 ", " ");
+                return parse(text).map(Some).map_err(|error| self.error(explain(error)));
             }
         }
     }
 }
 
-fn parse(text: &[u8]) -> Result<DumpRecord, String> {
-    let line: Line<'_> =
-        serde_json::from_slice(text).map_err(|error| error.to_string().replace(" line 1 ", " "))?;
+fn parse(text: &[u8]) -> Result<DumpRecord, serde_json::Error> {
+    let line: Line<'_> = serde_json::from_slice(text)?;
     if line.payload.is_none() && line.payload_base64.is_none() {
-        return Err("there is neither `payload` nor `payload_base64`".into());
+        return Err(Error::custom("there is neither `payload` nor `payload_base64`"));
     }
     let offset = i64::try_from(line.offset).ok().filter(|offset| *offset < i64::MAX - 1);
     Ok(DumpRecord {
         at: TopicPartition::new(&line.topic, line.partition.into()),
-        offset: offset.ok_or("`offset` is too large")?,
+        offset: offset.ok_or_else(|| Error::custom("`offset` is too large"))?,
         timestamp_ms: line.ts.filter(|ts| *ts >= 0),
         key: content("key", line.key, line.key_base64)?,
         value: content("payload", line.payload, line.payload_base64)?,
@@ -131,28 +133,30 @@ fn content(
     name: &str,
     text: Option<&RawValue>,
     base64: Option<&RawValue>,
-) -> Result<Option<Vec<u8>>, String> {
+) -> Result<Option<Vec<u8>>, serde_json::Error> {
     let Some(encoded) = base64.and_then(|raw| bytes_of(raw).transpose()) else {
         return text.map_or(Ok(None), bytes_of);
     };
     let decoded = base64::engine::general_purpose::STANDARD.decode(encoded?);
-    decoded.map(Some).map_err(|error| format!("`{name}_base64` is not base64: {error}"))
+    decoded.map(Some).map_err(|error| Error::custom(format!("`{name}_base64` is not base64: {error}")))
 }
 
 /// A string's content. Any other JSON is taken as it stands, since tools such as `jq` unwrap payloads.
-fn bytes_of(raw: &RawValue) -> Result<Option<Vec<u8>>, String> {
+fn bytes_of(raw: &RawValue) -> Result<Option<Vec<u8>>, serde_json::Error> {
     match raw.get() {
         "null" => Ok(None),
-        text if text.starts_with('"') => serde_json::from_str::<String>(text)
-            .map(|text| Some(text.into_bytes()))
-            .map_err(|error| error.to_string()),
+        text if text.starts_with('"') => {
+            serde_json::from_str::<String>(text).map(|text| Some(text.into_bytes()))
+        }
         text => Ok(Some(text.into())),
     }
 }
 
 /// kcat writes names and values in turn; other tools write an object.
-fn headers<'a>(raw: &'a RawValue) -> Result<OwnedHeaders, String> {
-    let bad = |_| "`headers` is neither a list of names and values nor an object".to_owned();
+fn headers<'a>(raw: &'a RawValue) -> Result<OwnedHeaders, serde_json::Error> {
+    let bad = |_| -> serde_json::Error {
+        Error::custom("`headers` is neither a list of names and values nor an object")
+    };
     let pairs: Vec<(String, &RawValue)> = if raw.get().starts_with('{') {
         serde_json::from_str::<std::collections::BTreeMap<_, _>>(raw.get())
             .map_err(bad)?
@@ -161,12 +165,12 @@ fn headers<'a>(raw: &'a RawValue) -> Result<OwnedHeaders, String> {
     } else {
         let list: Vec<&RawValue> = serde_json::from_str(raw.get()).map_err(bad)?;
         let (pairs, []) = list.as_chunks::<2>() else {
-            return Err("`headers` has a name without a value".into());
+            return Err(Error::custom("`headers` has a name without a value"));
         };
         let named =
             |[name, value]: &[&'a RawValue; 2]| Ok((serde_json::from_str(name.get()).map_err(bad)?, *value));
-        pairs.iter().map(named).collect::<Result<_, String>>()?
+        pairs.iter().map(named).collect::<Result<_, serde_json::Error>>()?
     };
     let owned = pairs.into_iter().map(|(name, value)| Ok((name, bytes_of(value)?.map(Bytes::from))));
-    owned.collect::<Result<_, String>>().map(OwnedHeaders)
+    owned.collect::<Result<_, serde_json::Error>>().map(OwnedHeaders)
 }

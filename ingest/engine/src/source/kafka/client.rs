@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rdkafka::client::OAuthToken;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::oauth::Tokens;
-use crate::source::Topics;
+use crate::source::error::SourceError;
+use crate::source::topics::Topics;
 
 /// Properties that exactly-once rests on, each with what to do instead of setting it.
 const RESERVED: [(&str, &str); 6] = [
@@ -37,21 +39,21 @@ pub struct KafkaSettings {
 
 impl KafkaSettings {
     /// Checks the properties without connecting.
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), SourceError> {
         if let Some((key, instead)) = RESERVED.iter().find(|(key, _)| self.properties.contains_key(*key)) {
-            return Err(format!("remove the Kafka property `{key}`: {instead}"));
+            return Err(SourceError::Settings(format!("remove the Kafka property `{key}`: {instead}")));
         }
         if self.properties.get("isolation.level").is_some_and(|level| level != "read_committed") {
-            return Err(
+            return Err(SourceError::Settings(
                 "remove the Kafka property `isolation.level`: records of aborted transactions must not land"
                     .into(),
-            );
+            ));
         }
         self.config(&[]).create_native_config().map(drop).map_err(describe)
     }
 
     /// `defaults`, and over them the user's properties.
-    pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+    pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "snowsink");
         config.set("socket.keepalive.enable", "true").set("reconnect.backoff.max.ms", "5000");
@@ -67,15 +69,17 @@ impl KafkaSettings {
 pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     config: &ClientConfig,
     context: C,
-) -> Result<T, String> {
+) -> Result<T, SourceError> {
     config.create_with_context(context).map_err(describe)
 }
 
 /// rdkafka's own text for a bad property includes its value, which may be a secret.
-fn describe(error: KafkaError) -> String {
+fn describe(error: KafkaError) -> SourceError {
     match error {
-        KafkaError::ClientConfig(_, problem, key, _) => format!("the Kafka property `{key}`: {problem}"),
-        other => format!("Kafka: {other}"),
+        KafkaError::ClientConfig(_, problem, key, _) => {
+            SourceError::Settings(format!("the Kafka property `{key}`: {problem}"))
+        }
+        other => SourceError::Kafka(format!("Kafka: {other}")),
     }
 }
 
@@ -100,6 +104,7 @@ impl ClientContext for Logs {
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
         let token = self.oauth.as_ref().ok_or("OAUTHBEARER needs [kafka.oauth]")?.get();
+        let token = token.map_err(|error| format!("no OAuth token for Kafka: {error}"));
         if let (Err(problem), Ok(mut last)) = (&token, self.last_failure.lock())
             && last.replace(problem.clone()).as_ref() != Some(problem)
         {
@@ -131,6 +136,12 @@ impl ClientContext for Logs {
 
 impl ConsumerContext for Logs {}
 
+/// Handles what a client that is not the group's member has queued: logs, errors and token renewals.
+pub fn serve_events(consumer: &BaseConsumer<Logs>) {
+    // A poll handles one event, and does not tell a log line from an empty queue.
+    (0..16).for_each(|_| drop(consumer.poll(Duration::ZERO)));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -142,6 +153,6 @@ mod tests {
             KafkaSettings { properties, ..KafkaSettings::default() }.validate()
         };
         assert_eq!(with("read_committed"), Ok(()));
-        assert!(with("read_uncommitted").unwrap_err().contains("aborted transactions"));
+        assert!(with("read_uncommitted").unwrap_err().to_string().contains("aborted transactions"));
     }
 }

@@ -8,17 +8,17 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{KafkaSettings, Logs, create};
+use super::client::{KafkaSettings, Logs, create, serve_events};
 use super::describe::describe_topics;
-use crate::inbox::Offsets;
-use crate::partition::GroupOffset;
-use crate::source::{TopicPartition, Topics};
-use crate::token::LogIdentity;
+use crate::source::error::SourceError;
+use crate::source::topics::Topics;
+use crate::token::{GroupOffset, LogIdentity};
+use crate::topic::{Offsets, TopicPartition};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A topic's identity and its number of partitions, or why the broker would not say.
-pub type TopicFacts = Result<(LogIdentity, usize), String>;
+pub type TopicMetadata = Result<(LogIdentity, usize), SourceError>;
 
 /// A client that never joins the group.
 pub struct Cluster {
@@ -29,7 +29,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(settings: &KafkaSettings, group: &str) -> Result<Self, String> {
+    pub fn new(settings: &KafkaSettings, group: &str) -> Result<Self, SourceError> {
         let mut config = settings.config(&[("isolation.level", "read_committed")]);
         // A second client with the member's static id would fence it.
         config.remove("group.instance.id").set("group.id", group).set("enable.auto.commit", "false");
@@ -45,21 +45,18 @@ impl Cluster {
 
     /// Lets the client log and renew its token. Call it now and then.
     pub fn keep_alive(&self) {
-        super::serve_events(&self.consumer);
+        serve_events(&self.consumer);
     }
 
-    fn failed(&self, error: impl std::fmt::Display) -> String {
+    fn failed(&self, error: impl std::fmt::Display) -> SourceError {
         self.keep_alive();
         let cause =
             self.consumer.context().last_failure().map(|cause| format!(" ({cause})")).unwrap_or_default();
-        format!(
-            "Kafka at {} does not answer: {error}{cause}. Check the brokers and the security properties",
-            self.brokers
-        )
+        SourceError::Unreachable { brokers: self.brokers.clone(), cause: format!("{error}{cause}") }
     }
 
     /// Every partition of the topics that match, in order.
-    pub fn partitions(&self, topics: &Topics) -> Result<Vec<TopicPartition>, String> {
+    pub fn partitions(&self, topics: &Topics) -> Result<Vec<TopicPartition>, SourceError> {
         self.keep_alive();
         let metadata = self.consumer.fetch_metadata(None, TIMEOUT).map_err(|error| self.failed(error))?;
         let mut found = Vec::new();
@@ -73,7 +70,7 @@ impl Cluster {
         Ok(found)
     }
 
-    fn live_broker(&self) -> Result<i32, String> {
+    fn live_broker(&self) -> Result<i32, SourceError> {
         let metadata = self.consumer.fetch_metadata(None, TIMEOUT).map_err(|error| self.failed(error))?;
         let ids: Vec<i32> = metadata.brokers().iter().map(|broker| broker.id()).collect();
         let answered = Some(metadata.orig_broker_id()).filter(|id| ids.contains(id));
@@ -81,7 +78,7 @@ impl Cluster {
     }
 
     /// A topic that does not exist has no entry.
-    pub fn describe(&self, topics: &[&str]) -> Result<HashMap<String, TopicFacts>, String> {
+    pub fn describe(&self, topics: &[&str]) -> Result<HashMap<String, TopicMetadata>, SourceError> {
         let client = self.consumer.client();
         let mut describer = self.describer.lock().unwrap_or_else(PoisonError::into_inner);
         let broker = describer.take().map_or_else(|| self.live_broker(), Ok)?;
@@ -90,22 +87,22 @@ impl Cluster {
         *describer = Some(broker);
         let cluster =
             client.fetch_cluster_id(TIMEOUT).ok_or_else(|| self.failed("it gives no cluster id"))?;
-        let facts = described.into_iter().map(|(name, topic)| {
+        let topics = described.into_iter().map(|(name, topic)| {
             (name, topic.map(|topic| (LogIdentity::kafka(&cluster, topic.id), topic.partitions)))
         });
-        Ok(facts.collect())
+        Ok(topics.collect())
     }
 
     /// The offset after the last record that a consumer can read.
-    pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Offsets, String> {
+    pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Offsets, SourceError> {
         self.offsets_at(partitions, Offset::End)
     }
 
-    pub fn beginnings(&self, partitions: &[TopicPartition]) -> Result<Offsets, String> {
+    pub fn beginnings(&self, partitions: &[TopicPartition]) -> Result<Offsets, SourceError> {
         self.offsets_at(partitions, Offset::Beginning)
     }
 
-    fn offsets_at(&self, partitions: &[TopicPartition], which: Offset) -> Result<Offsets, String> {
+    fn offsets_at(&self, partitions: &[TopicPartition], which: Offset) -> Result<Offsets, SourceError> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
@@ -117,8 +114,10 @@ impl Cluster {
             let at = TopicPartition::new(element.topic(), element.partition());
             match (element.error(), element.offset()) {
                 (Ok(()), Offset::Offset(offset)) => Ok((at, offset)),
-                (Ok(()), _) => Err(format!("Kafka gives no offset for {at}")),
-                (Err(error), _) => Err(format!("Kafka gives no offset for {at}: {error}")),
+                (Ok(()), _) => Err(SourceError::Kafka(format!("Kafka gives no offset for {at}"))),
+                (Err(error), _) => {
+                    Err(SourceError::Kafka(format!("Kafka gives no offset for {at}: {error}")))
+                }
             }
         };
         answer.elements().iter().map(entry).collect()
@@ -128,34 +127,39 @@ impl Cluster {
     pub fn group_offsets(
         &self,
         partitions: &[TopicPartition],
-    ) -> Result<HashMap<TopicPartition, GroupOffset>, String> {
+    ) -> Result<HashMap<TopicPartition, GroupOffset>, SourceError> {
         if partitions.is_empty() {
             return Ok(HashMap::new());
         }
         let answer = self.consumer.committed_offsets(list_of(partitions), TIMEOUT);
-        let answer = answer.map_err(|error| format!("cannot read the consumer group's offsets: {error}"))?;
-        let mut marks = HashMap::new();
+        let answer = answer.map_err(|error| {
+            SourceError::Kafka(format!("cannot read the consumer group's offsets: {error}"))
+        })?;
+        let mut offsets = HashMap::new();
         for element in answer.elements() {
             let at = TopicPartition::new(element.topic(), element.partition());
-            element
-                .error()
-                .map_err(|error| format!("cannot read the consumer group's offset of {at}: {error}"))?;
+            element.error().map_err(|error| {
+                SourceError::Kafka(format!("cannot read the consumer group's offset of {at}: {error}"))
+            })?;
             if let Offset::Offset(next) = element.offset()
                 && let Ok(token) = element.metadata().parse()
             {
-                marks.insert(at, GroupOffset { next, token });
+                offsets.insert(at, GroupOffset { next, token });
             }
         }
-        Ok(marks)
+        Ok(offsets)
     }
 
     /// Kafka refuses this while the group has members.
-    pub fn set_group_offsets(&self, marks: &HashMap<TopicPartition, GroupOffset>) -> Result<(), String> {
-        commit(&self.consumer, marks).map_err(|error| error.to_string())
+    pub fn set_group_offsets(
+        &self,
+        offsets: &HashMap<TopicPartition, GroupOffset>,
+    ) -> Result<(), SourceError> {
+        commit(&self.consumer, offsets).map_err(|error| SourceError::Kafka(error.to_string()))
     }
 
     /// The client ids of the group's members.
-    pub fn members(&self, group: &str) -> Result<Vec<String>, String> {
+    pub fn members(&self, group: &str) -> Result<Vec<String>, SourceError> {
         let list =
             self.consumer.fetch_group_list(Some(group), TIMEOUT).map_err(|error| self.failed(error))?;
         let members = list.groups().iter().flat_map(|group| group.members());
@@ -173,13 +177,13 @@ fn list_of(partitions: &[TopicPartition]) -> TopicPartitionList {
 
 pub(super) fn commit<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
-    marks: &HashMap<TopicPartition, GroupOffset>,
+    offsets: &HashMap<TopicPartition, GroupOffset>,
 ) -> KafkaResult<()> {
-    let mut list = TopicPartitionList::with_capacity(marks.len());
-    for (at, mark) in marks {
+    let mut list = TopicPartitionList::with_capacity(offsets.len());
+    for (at, offset) in offsets {
         let mut element = list.add_partition(&at.topic, at.partition);
-        element.set_offset(Offset::Offset(mark.next))?;
-        element.set_metadata(mark.token.to_string());
+        element.set_offset(Offset::Offset(offset.next))?;
+        element.set_metadata(offset.token.to_string());
     }
     consumer.commit(&list, CommitMode::Sync)
 }

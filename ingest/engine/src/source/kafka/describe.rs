@@ -10,6 +10,7 @@ use rdkafka::client::Client;
 use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr};
 
 use super::native::{Owned, slice_of};
+use crate::source::error::SourceError;
 
 #[derive(Debug, Clone)]
 pub struct Description {
@@ -24,9 +25,9 @@ pub fn describe_topics<C: ClientContext>(
     broker: i32,
     topics: &[&str],
     timeout: Duration,
-) -> Result<HashMap<String, Result<Description, String>>, String> {
+) -> Result<HashMap<String, Result<Description, SourceError>>, SourceError> {
     let names = topics.iter().map(|topic| CString::new(*topic)).collect::<Result<Vec<_>, _>>();
-    let names = names.map_err(|error| error.to_string())?;
+    let names = names.map_err(|error| SourceError::Settings(error.to_string()))?;
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
     let (rk, timeout_ms) = (client.native_ptr(), timeout.as_millis() as i32);
     let mut problem = [0; 256];
@@ -54,7 +55,7 @@ pub fn describe_topics<C: ClientContext>(
         if result.is_null()
             || rd::rd_kafka_event_error(event.ptr()) != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
         {
-            return Err(text(rd::rd_kafka_event_error_string(event.ptr())));
+            return Err(SourceError::Kafka(text(rd::rd_kafka_event_error_string(event.ptr()))));
         }
         let mut count = 0;
         let descriptions = rd::rd_kafka_DescribeTopics_result_topics(result, &mut count);
@@ -71,7 +72,7 @@ pub fn describe_topics<C: ClientContext>(
                     rd::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
                     Ok(Description { id: high << 64 | low, partitions })
                 }
-                _ => Err(text(rd::rd_kafka_error_string(error))),
+                _ => Err(SourceError::Kafka(text(rd::rd_kafka_error_string(error)))),
             };
             found.insert(text(rd::rd_kafka_TopicDescription_name(topic)), description);
         }

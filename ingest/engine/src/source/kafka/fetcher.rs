@@ -15,11 +15,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use snowsink_decode::{Headers, Record};
 
-use super::client::{KafkaSettings, Logs, create};
+use super::client::{KafkaSettings, Logs, create, serve_events};
 use super::describe::text;
 use super::native::{Owned, slice_of};
-use crate::inbox::PartitionId;
-use crate::source::{HeaderList, Item, RecordSource, TopicPartition};
+use crate::source::api::{HeaderList, Item, PartitionId, RecordSource};
+use crate::source::error::SourceError;
+use crate::topic::TopicPartition;
 
 const MESSAGES_PER_POLL: usize = 512;
 const HOUSEKEEPING: Duration = Duration::from_millis(400);
@@ -42,7 +43,7 @@ type Wake = Box<dyn Fn() + Send + Sync>;
 /// Fields drop in order, and the client must go last.
 pub struct Fetcher {
     /// By the address of the topic's handle, which each message carries.
-    lanes: HashMap<(usize, i32), PartitionId>,
+    ids: HashMap<(usize, i32), PartitionId>,
     topics: HashMap<Arc<str>, Owned<rd::rd_kafka_topic_t>>,
     queue: Owned<rd::rd_kafka_queue_t>,
     consumer: BaseConsumer<Logs>,
@@ -53,7 +54,10 @@ pub struct Fetcher {
 
 impl Fetcher {
     /// `wake` is called from another thread when records arrive.
-    pub fn new(settings: &KafkaSettings, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, String> {
+    pub fn new(
+        settings: &KafkaSettings,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, SourceError> {
         unsafe extern "C" fn on_arrival(_: *mut rd::rd_kafka_t, wake: *mut c_void) {
             // SAFETY: this is `Fetcher::_wake`, which outlives the client and so every callback.
             unsafe { (*wake.cast::<Wake>())() }
@@ -62,7 +66,7 @@ impl Fetcher {
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
         config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         let consumer: BaseConsumer<Logs> = create(&config, Logs::new(settings))?;
-        super::serve_events(&consumer);
+        serve_events(&consumer);
         let mut wake: Box<Wake> = Box::new(Box::new(wake));
         // SAFETY: the queue is new, and the order of the fields drops it before the client.
         let queue = unsafe {
@@ -73,8 +77,8 @@ impl Fetcher {
             rd::rd_kafka_queue_cb_event_enable(queue.ptr(), Some(on_arrival), (&raw mut *wake).cast());
             queue
         };
-        let (lanes, topics) = Default::default();
-        Ok(Self { lanes, topics, queue, consumer, _wake: wake, served: Instant::now(), warned: None })
+        let (ids, topics) = Default::default();
+        Ok(Self { ids, topics, queue, consumer, _wake: wake, served: Instant::now(), warned: None })
     }
 
     fn problem(&mut self, message: &Message) -> Option<Item<'static>> {
@@ -103,12 +107,13 @@ impl Fetcher {
 }
 
 impl RecordSource for Fetcher {
-    fn start(&mut self, lane: PartitionId, at: &TopicPartition, from: Option<i64>) -> Result<(), String> {
+    fn start(&mut self, id: PartitionId, at: &TopicPartition, from: Option<i64>) -> Result<(), SourceError> {
         self.stop(at);
         let topic = match self.topics.entry(at.topic.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let name = CString::new(&*at.topic).map_err(|error| error.to_string())?;
+                let name =
+                    CString::new(&*at.topic).map_err(|error| SourceError::Settings(error.to_string()))?;
                 let client = self.consumer.client().native_ptr();
                 // SAFETY: the handle is new, and the order of the fields drops it before the client.
                 new.insert(unsafe {
@@ -124,15 +129,15 @@ impl RecordSource for Fetcher {
         if unsafe { rd::rd_kafka_consume_start_queue(topic.ptr(), at.partition, offset, self.queue.ptr()) }
             != 0
         {
-            return Err(format!("cannot start reading {at} at offset {offset}"));
+            return Err(SourceError::Kafka(format!("cannot start reading {at} at offset {offset}")));
         }
-        self.lanes.insert((topic.ptr().addr(), at.partition), lane);
+        self.ids.insert((topic.ptr().addr(), at.partition), id);
         Ok(())
     }
 
     fn stop(&mut self, at: &TopicPartition) {
         let Some(topic) = self.topics.get(&at.topic) else { return };
-        if self.lanes.remove(&(topic.ptr().addr(), at.partition)).is_none() {
+        if self.ids.remove(&(topic.ptr().addr(), at.partition)).is_none() {
             return;
         }
         // SAFETY: the handles are live, the partition is started, and its queue's handle is new.
@@ -148,7 +153,7 @@ impl RecordSource for Fetcher {
         }
     }
 
-    fn poll(&mut self, deliver: &mut dyn FnMut(PartitionId, Item<'_>)) -> Result<bool, String> {
+    fn poll(&mut self, deliver: &mut dyn FnMut(PartitionId, Item<'_>)) -> Result<bool, SourceError> {
         self.keep_alive();
         let mut messages = [std::ptr::null_mut(); MESSAGES_PER_POLL];
         // SAFETY: the queue is live, and the array has the length given.
@@ -162,11 +167,11 @@ impl RecordSource for Fetcher {
             let message = Message(unsafe { Owned::new(message, rd::rd_kafka_message_destroy)? });
             let fields = message.fields();
             let partition = (fields.rkt.addr(), fields.partition);
-            let lane = match last {
-                Some((same, lane)) if same == partition => lane,
-                _ => last.insert((partition, self.lanes.get(&partition).copied())).1,
+            let id = match last {
+                Some((same, id)) if same == partition => id,
+                _ => last.insert((partition, self.ids.get(&partition).copied())).1,
             };
-            let Some(lane) = lane else { continue };
+            let Some(id) = id else { continue };
             if fields.err == rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
                 // SAFETY: the next message is live until its own turn.
                 let upcoming = unsafe {
@@ -174,9 +179,9 @@ impl RecordSource for Fetcher {
                         .get(index + 1)
                         .and_then(|next| slice_of((**next).payload.cast(), (**next).len))
                 };
-                deliver(lane, Item::Record(&message.record(), &message, upcoming.unwrap_or_default()));
+                deliver(id, Item::Record(&message.record(), &message, upcoming.unwrap_or_default()));
             } else if let Some(item) = self.problem(&message) {
-                deliver(lane, item);
+                deliver(id, item);
             }
         }
         Ok(count == MESSAGES_PER_POLL)
@@ -186,7 +191,7 @@ impl RecordSource for Fetcher {
     fn keep_alive(&mut self) {
         if self.served.elapsed() >= HOUSEKEEPING {
             self.served = Instant::now();
-            super::serve_events(&self.consumer);
+            serve_events(&self.consumer);
         }
     }
 }
@@ -194,7 +199,7 @@ impl RecordSource for Fetcher {
 impl Drop for Fetcher {
     fn drop(&mut self) {
         for topic in self.topics.values() {
-            for (_, partition) in self.lanes.keys().filter(|(address, _)| *address == topic.ptr().addr()) {
+            for (_, partition) in self.ids.keys().filter(|(address, _)| *address == topic.ptr().addr()) {
                 // SAFETY: the handle is live, and the partition is started.
                 unsafe { rd::rd_kafka_consume_stop(topic.ptr(), *partition) };
             }

@@ -1,4 +1,4 @@
-//! Answers the lanes' questions about topics, many with one request.
+//! Answers the partitions' questions about topics, many with one request.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,22 +7,23 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::cluster::Cluster;
-use crate::backoff::Backoff;
-use crate::source::{Reply, SourceMetadata, TopicPartition};
+use crate::source::api::{Reply, SourceMetadata};
+use crate::source::error::SourceError;
 use crate::token::LogIdentity;
+use crate::topic::TopicPartition;
 
 /// Questions gather for at least this long after the last request.
 const SPACING: Duration = Duration::from_millis(20);
+const SPACING_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub enum Question {
-    SourceMetadata(TopicPartition, Reply<Result<SourceMetadata, String>>),
+    Metadata(TopicPartition, Reply<Result<SourceMetadata, SourceError>>),
     Identity(Arc<str>, Reply<Option<LogIdentity>>),
     Close,
 }
 
 pub fn run(cluster: &Cluster, questions: &Receiver<Question>) {
     let mut open = Vec::new();
-    let mut backoff = Backoff::default();
     let mut not_before = Instant::now();
     loop {
         match questions.recv_deadline(if open.is_empty() {
@@ -34,12 +35,7 @@ pub fn run(cluster: &Cluster, questions: &Receiver<Question>) {
             Ok(question) => open.push(question),
             Err(RecvTimeoutError::Timeout) if open.is_empty() => {}
             Err(RecvTimeoutError::Timeout) => {
-                let wait = if answer(cluster, &mut open) {
-                    backoff.reset();
-                    SPACING
-                } else {
-                    backoff.next_wait().min(Duration::from_secs(2))
-                };
+                let wait = if answer(cluster, &mut open) { SPACING } else { SPACING_AFTER_FAILURE };
                 not_before = Instant::now() + wait;
             }
         }
@@ -51,27 +47,26 @@ fn answer(cluster: &Cluster, open: &mut Vec<Question>) -> bool {
     let (mut topics, mut partitions) = (BTreeSet::new(), BTreeSet::new());
     for question in open.iter() {
         match question {
-            Question::SourceMetadata(at, _) => {
-                drop((topics.insert(&*at.topic), partitions.insert(at.clone())))
-            }
-            Question::Identity(topic, _) => drop(topics.insert(topic)),
+            Question::Metadata(at, _) => _ = (topics.insert(&*at.topic), partitions.insert(at.clone())),
+            Question::Identity(topic, _) => _ = topics.insert(topic),
             Question::Close => {}
         }
     }
     let described = cluster.describe(&Vec::from_iter(topics));
-    let marks = if described.is_ok() {
+    let offsets = if described.is_ok() {
         cluster.group_offsets(&Vec::from_iter(partitions))
     } else {
         Ok(HashMap::new())
     };
-    let topic = |name: &str| described.as_ref().map_err(String::clone)?.get(name).cloned().transpose();
+    let topic = |name: &str| described.as_ref().map_err(Clone::clone)?.get(name).cloned().transpose();
 
     for question in std::mem::take(open) {
         match question {
-            Question::SourceMetadata(at, reply) => reply(topic(&at.topic).and_then(|found| {
-                let (identity, partitions) = found.ok_or("the topic does not exist")?;
-                let group = marks.as_ref().map_err(String::clone)?.get(&at).cloned();
-                Ok(SourceMetadata { identity, partitions: (0..partitions as i32).collect(), group })
+            Question::Metadata(at, reply) => reply(topic(&at.topic).and_then(|found| {
+                let (identity, partitions) =
+                    found.ok_or_else(|| SourceError::Kafka("the topic does not exist".into()))?;
+                let group = offsets.as_ref().map_err(Clone::clone)?.get(&at).cloned();
+                Ok(SourceMetadata { identity, partitions: partitions as u32, group })
             })),
             Question::Identity(name, reply) => match topic(&name) {
                 Ok(found) => reply(found.map(|(identity, _)| identity)),

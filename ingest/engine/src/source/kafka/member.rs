@@ -1,11 +1,11 @@
-//! The seat in the consumer group. It fetches nothing, so a stalled Snowflake cannot cost it.
+//! The member of the consumer group. It fetches nothing, so a stalled Snowflake cannot make it time out.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
@@ -15,9 +15,10 @@ use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::client::{KafkaSettings, Logs, create};
 use super::cluster::commit;
-use crate::inbox::Inbox;
-use crate::partition::GroupOffset;
-use crate::source::TopicPartition;
+use crate::source::api::{Events, SourceEvent};
+use crate::source::error::SourceError;
+use crate::token::GroupOffset;
+use crate::topic::TopicPartition;
 
 const POLL: Duration = Duration::from_millis(50);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,38 +27,38 @@ const LAST_COMMIT_ATTEMPTS: usize = 20;
 
 #[derive(Default)]
 pub struct Shared {
-    marks: Mutex<HashMap<TopicPartition, GroupOffset>>,
+    offsets: Mutex<HashMap<TopicPartition, GroupOffset>>,
     pub closing: AtomicBool,
 }
 
 impl Shared {
     /// The positions that the group has not been told yet.
-    pub fn marks(&self) -> MutexGuard<'_, HashMap<TopicPartition, GroupOffset>> {
-        self.marks.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn offsets(&self) -> MutexGuard<'_, HashMap<TopicPartition, GroupOffset>> {
+        self.offsets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether all is committed now.
-    fn commit(&self, consumer: &BaseConsumer<Seat>) -> bool {
-        let marks = self.marks().clone();
-        if marks.is_empty() {
+    fn commit(&self, consumer: &BaseConsumer<MemberContext>) -> bool {
+        let offsets = self.offsets().clone();
+        if offsets.is_empty() {
             return true;
         }
-        let outcome = commit(consumer, &marks);
+        let outcome = commit(consumer, &offsets);
         match &outcome {
-            Ok(()) => self.marks().retain(|at, mark| marks.get(at) != Some(mark)),
+            Ok(()) => self.offsets().retain(|at, offset| offsets.get(at) != Some(offset)),
             Err(error) => tracing::debug!("the group's offsets are not committed yet: {error}"),
         }
         outcome.is_ok()
     }
 }
 
-struct Seat {
+struct MemberContext {
     logs: Logs,
-    inbox: Sender<Inbox>,
+    events: Events,
     shared: Arc<Shared>,
 }
 
-impl ClientContext for Seat {
+impl ClientContext for MemberContext {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
@@ -73,7 +74,7 @@ impl ClientContext for Seat {
     }
 }
 
-impl ConsumerContext for Seat {
+impl ConsumerContext for MemberContext {
     fn rebalance(
         &self,
         consumer: &BaseConsumer<Self>,
@@ -86,7 +87,7 @@ impl ConsumerContext for Seat {
         let cooperative = matches!(consumer.rebalance_protocol(), RebalanceProtocol::Cooperative);
         let nothing = TopicPartitionList::new();
         let answered = if change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            drop(self.inbox.send(Inbox::Assigned(partitions)));
+            (self.events)(SourceEvent::Assigned(partitions));
             if cooperative { consumer.incremental_assign(&nothing) } else { consumer.assign(&nothing) }
         } else {
             self.give_up(consumer, partitions);
@@ -98,12 +99,16 @@ impl ConsumerContext for Seat {
     }
 }
 
-impl Seat {
+impl MemberContext {
     fn give_up(&self, consumer: &BaseConsumer<Self>, partitions: Vec<TopicPartition>) {
         let lost = consumer.assignment_lost();
-        let (released, drained) = crossbeam_channel::bounded(0);
-        let revoked = Inbox::Revoked { partitions: partitions.clone(), lost, released };
-        if !self.shared.closing.load(Relaxed) && self.inbox.send(revoked).is_ok() {
+        if !self.shared.closing.load(Relaxed) {
+            let (guard, drained) = crossbeam_channel::bounded::<()>(0);
+            (self.events)(SourceEvent::Revoked {
+                partitions: partitions.clone(),
+                lost,
+                guard: Box::new(guard),
+            });
             while drained.recv_timeout(POLL).is_err_and(|error| error.is_timeout())
                 && !self.shared.closing.load(Relaxed)
             {}
@@ -111,13 +116,13 @@ impl Seat {
                 self.shared.commit(consumer);
             }
         }
-        let mut marks = self.shared.marks();
-        partitions.iter().for_each(|at| drop(marks.remove(at)));
+        let mut offsets = self.shared.offsets();
+        partitions.iter().for_each(|at| drop(offsets.remove(at)));
     }
 }
 
 pub struct Member {
-    consumer: BaseConsumer<Seat>,
+    consumer: BaseConsumer<MemberContext>,
 }
 
 impl Member {
@@ -125,9 +130,9 @@ impl Member {
         settings: &KafkaSettings,
         group: &str,
         client_id: &str,
-        inbox: Sender<Inbox>,
+        events: Events,
         shared: Arc<Shared>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, SourceError> {
         let mut defaults = vec![("client.id", client_id)];
         // With the newer protocol these are the broker's to set.
         if settings.properties.get("group.protocol").is_none_or(|protocol| protocol != "consumer") {
@@ -139,11 +144,11 @@ impl Member {
         }
         let mut config = settings.config(&defaults);
         config.set("group.id", group).set("enable.auto.commit", "false");
-        Ok(Self { consumer: create(&config, Seat { logs: Logs::new(settings), inbox, shared })? })
+        Ok(Self { consumer: create(&config, MemberContext { logs: Logs::new(settings), events, shared })? })
     }
 
     /// Stays in the group until `Shared::closing`, subscribed to the topics last received.
-    pub fn run(self, subscriptions: &Receiver<Vec<String>>) -> Result<(), String> {
+    pub fn run(self, subscriptions: &Receiver<Vec<String>>) -> Result<(), SourceError> {
         let shared = &self.consumer.context().shared;
         let mut committed = Instant::now();
         while !shared.closing.load(Relaxed) {
@@ -151,7 +156,9 @@ impl Member {
                 Some(topics) if topics.is_empty() => self.consumer.unsubscribe(),
                 Some(topics) => {
                     let topics: Vec<&str> = topics.iter().map(String::as_str).collect();
-                    self.consumer.subscribe(&topics).map_err(|error| format!("Kafka: {error}"))?;
+                    self.consumer
+                        .subscribe(&topics)
+                        .map_err(|error| SourceError::Kafka(format!("Kafka: {error}")))?;
                 }
                 None => {}
             }
@@ -170,17 +177,19 @@ impl Member {
         Ok(())
     }
 
-    fn poll(&self) -> Result<(), String> {
+    fn poll(&self) -> Result<(), SourceError> {
         let Some(Err(error)) = self.consumer.poll(POLL) else { return Ok(()) };
         if let Some((_, reason)) = self.consumer.client().fatal_error() {
-            return Err(format!("Kafka: {reason}"));
+            return Err(SourceError::Kafka(format!("Kafka: {reason}")));
         }
         match error.rdkafka_error_code() {
-            Some(RDKafkaErrorCode::GroupAuthorizationFailed) => {
-                Err(format!("Kafka: {error}. Allow this user to read the consumer group that `name` sets"))
-            }
+            Some(RDKafkaErrorCode::GroupAuthorizationFailed) => Err(SourceError::Kafka(format!(
+                "Kafka: {error}. Allow this user to read the consumer group that `name` sets"
+            ))),
             Some(RDKafkaErrorCode::InvalidSessionTimeout | RDKafkaErrorCode::InconsistentGroupProtocol) => {
-                Err(format!("Kafka refuses this member of the group: {error}. Check the Kafka properties"))
+                Err(SourceError::Kafka(format!(
+                    "Kafka refuses this member of the group: {error}. Check the Kafka properties"
+                )))
             }
             _ => Ok(()),
         }

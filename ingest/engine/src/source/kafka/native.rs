@@ -2,6 +2,8 @@
 
 use std::ptr::NonNull;
 
+use crate::source::error::SourceError;
+
 /// A librdkafka object that is destroyed when dropped.
 pub struct Owned<T> {
     object: NonNull<T>,
@@ -11,8 +13,9 @@ pub struct Owned<T> {
 impl<T> Owned<T> {
     /// # Safety
     /// `object` is null, or is ours to pass to `destroy` once. It is dropped before its client is.
-    pub unsafe fn new(object: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self, String> {
-        let object = NonNull::new(object).ok_or("librdkafka gave no answer")?;
+    pub unsafe fn new(object: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Result<Self, SourceError> {
+        let object =
+            NonNull::new(object).ok_or_else(|| SourceError::Kafka("librdkafka gave no answer".into()))?;
         Ok(Self { object, destroy })
     }
 

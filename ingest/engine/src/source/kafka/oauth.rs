@@ -1,12 +1,15 @@
 //! Tokens for SASL OAUTHBEARER. librdkafka is built without curl, so it cannot fetch them itself.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rdkafka::client::OAuthToken;
 use serde_json::Value;
-use snowsink_snowflake::{Secret, jwt_claims, root_cause};
+use snowsink_snowflake::{
+    ClientCredentials, Grant, HttpSettings, IdentityProvider, Secret, decode_text, jwt_claims,
+};
 
 use crate::now_ms;
 
@@ -18,15 +21,24 @@ const TIMEOUT: Duration = Duration::from_secs(8);
 pub enum TokenSource {
     /// Read again at each renewal, so that another program can rotate it.
     File(PathBuf),
-    ClientCredentials(ClientCredentials),
+    Provider {
+        credentials: ClientCredentials,
+        ca_pem: Option<Vec<u8>>,
+    },
 }
 
-pub struct ClientCredentials {
-    pub token_url: String,
-    pub client_id: String,
-    pub client_secret: Secret,
-    pub scope: Option<String>,
-    pub ca_pem: Option<Vec<u8>>,
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TokenError {
+    #[error("cannot read `token_file` {}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Provider(#[from] snowsink_snowflake::Error),
+    #[error("cannot start the request: {0}")]
+    Runtime(io::Error),
+    #[error("expected one token, with no spaces")]
+    Malformed,
+    #[error("the token has expired; renew it, or check this machine's clock")]
+    Expired,
 }
 
 /// Shared by all of a process's Kafka clients, so that they make one request between them.
@@ -49,17 +61,21 @@ impl Tokens {
     }
 
     /// Blocks. librdkafka asks again after four fifths of the time that is left, or 10 s after a failure.
-    pub fn get(&self) -> Result<OAuthToken, String> {
-        let token = match &self.source {
-            TokenSource::File(path) => read(path),
-            TokenSource::ClientCredentials(credentials) => self.granted_to(credentials),
+    pub(super) fn get(&self) -> Result<OAuthToken, TokenError> {
+        let Token { value, subject, expires_ms, .. } = match &self.source {
+            TokenSource::File(path) => read(path)?,
+            TokenSource::Provider { credentials, ca_pem } => {
+                self.granted_to(credentials, ca_pem.as_deref())?
+            }
         };
-        let Token { value, subject, expires_ms, .. } =
-            token.map_err(|problem| format!("no OAuth token for Kafka: {problem}"))?;
         Ok(OAuthToken { token: value.expose().into(), principal_name: subject, lifetime_ms: expires_ms })
     }
 
-    fn granted_to(&self, credentials: &ClientCredentials) -> Result<Token, String> {
+    fn granted_to(
+        &self,
+        credentials: &ClientCredentials,
+        ca_pem: Option<&[u8]>,
+    ) -> Result<Token, TokenError> {
         let mut granted = self.granted.lock().unwrap_or_else(PoisonError::into_inner);
         let is_young = |token: &Token| now_ms() < token.obtained_ms.midpoint(token.expires_ms);
         if let Some(token) = granted.clone().filter(is_young) {
@@ -68,67 +84,33 @@ impl Tokens {
         // On a thread of its own, as the caller may be inside a runtime.
         let request = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.map_err(|error| error.to_string())?.block_on(credentials.grant())
+            let settings = HttpSettings { proxy: None, ca_pem, connect_timeout: TIMEOUT, timeout: TIMEOUT };
+            let provider = IdentityProvider::new(credentials.clone(), &settings)?;
+            Token::new(runtime.map_err(TokenError::Runtime)?.block_on(provider.grant())?)
         };
         let token = std::thread::scope(|scope| scope.spawn(request).join());
         Ok(granted.insert(token.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?).clone())
     }
 }
 
-fn read(path: &Path) -> Result<Token, String> {
-    let bytes = std::fs::read(path).map_err(|error| format!("cannot read `token_file`: {error}"))?;
-    // A token is ASCII. Dropping the rest undoes byte-order marks and UTF-16.
-    let text: String = bytes.into_iter().filter(|byte| matches!(byte, 1..=127)).map(char::from).collect();
-    Token::new(Secret::new(text), None).map_err(|problem| format!("{}: {problem}", path.display()))
-}
-
-impl ClientCredentials {
-    async fn grant(&self) -> Result<Token, String> {
-        let mut client =
-            reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
-        if let Some(pem) = &self.ca_pem {
-            client = client.tls_certs_merge(reqwest::Certificate::from_pem_bundle(pem).map_err(unanswered)?);
-        }
-        let client = client.build().map_err(unanswered)?;
-        let (id, secret) = (self.client_id.as_str(), self.client_secret.expose());
-        let mut form = vec![("grant_type", "client_credentials")];
-        form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
-        let request = client.post(&self.token_url).basic_auth(id, Some(secret)).form(&form);
-        let mut reply = request.send().await.map_err(unanswered)?;
-        // A provider registers a client for one of two ways to present its secret.
-        if matches!(reply.status().as_u16(), 400 | 401) {
-            form.extend([("client_id", id), ("client_secret", secret)]);
-            reply = client.post(&self.token_url).form(&form).send().await.map_err(unanswered)?;
-        }
-        let status = reply.status();
-        let body: Value = reply.json().await.unwrap_or_default();
-        match body["access_token"].as_str().filter(|_| status.is_success()) {
-            Some(token) => Token::new(Secret::new(token), seconds(&body["expires_in"])),
-            None => Err(format!(
-                "the identity provider answered {status} ({}); check the keys under [kafka.oauth]",
-                body["error"].as_str().unwrap_or("with no token").escape_debug()
-            )),
-        }
-    }
-}
-
-/// Leaves out the URL, which may hold a password.
-fn unanswered(error: reqwest::Error) -> String {
-    let cause = root_cause(&error.without_url());
-    format!("cannot ask the identity provider: {cause}; check `token_url` under [kafka.oauth]")
+fn read(path: &Path) -> Result<Token, TokenError> {
+    let text = std::fs::read(path).and_then(|bytes| decode_text(&bytes).map_err(io::Error::other));
+    let text = text.map_err(|cause| TokenError::File { path: path.into(), cause })?;
+    Token::new(Grant { token: Secret::new(text), expires_in: None })
 }
 
 impl Token {
-    fn new(value: Secret, expires_in: Option<i64>) -> Result<Self, String> {
+    fn new(Grant { token: value, expires_in }: Grant) -> Result<Self, TokenError> {
         if value.expose().is_empty() || !value.expose().bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err("expected one token, with no spaces".into());
+            return Err(TokenError::Malformed);
         }
         let (claims, now) = (jwt_claims(value.expose()).unwrap_or_default(), now_ms());
         let claimed = seconds(&claims["exp"]).map(|time| time.saturating_mul(1000));
-        let stated = expires_in.map(|span| now.saturating_add(span.saturating_mul(1000)));
+        let stated =
+            expires_in.map(|span| now.saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)));
         let expires_ms = claimed.into_iter().chain(stated).min().unwrap_or(now + ASSUMED_LIFETIME_MS);
         if expires_ms <= now {
-            return Err("the token has expired; renew it, or check this machine's clock".into());
+            return Err(TokenError::Expired);
         }
         // librdkafka counts in microseconds, which a far expiry would overflow.
         let expires_ms = expires_ms.min(now + 86_400_000);

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::Cluster;
-use crate::inbox::Inbox;
-use crate::settings::Settings;
-use crate::source::TopicPartition;
+use super::cluster::Cluster;
+use crate::source::api::{Events, SourceEvent, Subscription};
+use crate::source::error::SourceError;
 use crate::token::LogIdentity;
+use crate::topic::TopicPartition;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(10);
 const WATCH_TICK: Duration = Duration::from_secs(1);
@@ -18,36 +18,33 @@ const WATCH_TICK: Duration = Duration::from_secs(1);
 /// Expands the patterns here, so that there is one dialect of regular expressions.
 pub struct Watcher {
     pub cluster: Arc<Cluster>,
-    pub settings: Settings,
+    pub subscription: Subscription,
+    /// The user's `topic.metadata.refresh.interval.ms`.
+    pub refresh_interval: Option<Duration>,
     pub once: bool,
 }
 
 impl Watcher {
-    pub fn partitions(&self) -> Result<Vec<TopicPartition>, String> {
-        let mut partitions = self.cluster.partitions(&self.settings.kafka.topics)?;
-        partitions.retain(|at| self.settings.dead_letter_topic.as_deref() != Some(&at.topic));
-        self.settings.router.learn(&mut partitions.iter().map(|at| &*at.topic));
-        Ok(partitions)
+    pub fn partitions(&self) -> Result<Vec<TopicPartition>, SourceError> {
+        Ok(self.subscription.select(self.cluster.partitions(&self.subscription.topics)?))
     }
 
     /// A recreated topic that is as long as the old one sends the fetcher nothing that would tell.
     fn identities(&self, topics: &BTreeSet<String>) -> HashMap<String, LogIdentity> {
         let described = self.cluster.describe(&Vec::from_iter(topics.iter().map(String::as_str)));
-        described.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?.0))).collect()
+        described.into_iter().flatten().filter_map(|(name, topic)| Some((name, topic.ok()?.0))).collect()
     }
 
     pub fn run(
         &self,
         mut partitions: Vec<TopicPartition>,
         subscribe: &Sender<Vec<String>>,
-        inbox: &Sender<Inbox>,
+        events: &Events,
         closed: &Receiver<()>,
     ) {
         let mut subscribed = BTreeSet::new();
         let mut looked: Option<Instant> = None;
-        let refresh = self.settings.kafka.properties.get("topic.metadata.refresh.interval.ms");
-        let refresh = refresh.and_then(|ms| ms.parse().ok()).map(Duration::from_millis);
-        let interval = refresh.map_or(WATCH_INTERVAL, |refresh| refresh.min(WATCH_INTERVAL));
+        let interval = self.refresh_interval.map_or(WATCH_INTERVAL, |refresh| refresh.min(WATCH_INTERVAL));
         loop {
             if looked.is_none_or(|at| at.elapsed() >= interval) {
                 let listed =
@@ -59,15 +56,11 @@ impl Watcher {
                     }
                     (subscribed, partitions) = (topics, listed);
                     if looked.is_some() {
-                        drop(inbox.send(Inbox::Identities(self.identities(&subscribed))));
+                        events(SourceEvent::Identities(self.identities(&subscribed)));
                     }
                     self.cluster.ends(&partitions)
                 });
-                drop(
-                    inbox.send(Inbox::SourceTrouble(
-                        ends.map(|ends| drop(inbox.send(Inbox::Ends(ends)))).err(),
-                    )),
-                );
+                events(SourceEvent::Outage(ends.map(|ends| events(SourceEvent::Ends(ends))).err()));
                 looked = Some(Instant::now());
             }
             if closed.recv_timeout(WATCH_TICK).is_err_and(|error| error.is_disconnected()) {
@@ -75,11 +68,11 @@ impl Watcher {
             }
             self.cluster.keep_alive();
             if self.once
-                && let Ok(marks) = self.cluster.group_offsets(&partitions)
+                && let Ok(offsets) = self.cluster.group_offsets(&partitions)
             {
-                drop(inbox.send(Inbox::GroupOffsets(
-                    marks.into_iter().map(|(at, mark)| (at, mark.next)).collect(),
-                )));
+                events(SourceEvent::GroupOffsets(
+                    offsets.into_iter().map(|(at, offset)| (at, offset.next)).collect(),
+                ));
             }
         }
     }

@@ -6,11 +6,14 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, ProducerContext, ThreadedProducer};
-use snowsink_snowflake::Remedy;
+use snowsink_snowflake::{ObjectName, Remedy};
+use snowsink_tables::queries::dead_letters::FORMAT;
 use tokio::sync::oneshot;
 
-use super::{DeadLetterBatch, FORMAT, HEADER_PREFIX};
-use crate::partition::{DeadLetter, Fault, Payload};
+use super::HEADER_PREFIX;
+use crate::batch::{DeadLetter, DeadLetterBatch, Payload};
+use crate::fault::Fault;
+use crate::source::SourceError;
 use crate::source::kafka::{KafkaSettings, Logs, create};
 
 type Receipt = oneshot::Sender<Result<(), KafkaError>>;
@@ -40,15 +43,21 @@ impl ProducerContext for Receipts {
 pub struct Producer(ThreadedProducer<Receipts>);
 
 impl Producer {
-    pub fn new(kafka: &KafkaSettings) -> Result<Self, String> {
+    pub fn new(kafka: &KafkaSettings) -> Result<Self, SourceError> {
         let defaults =
             [("enable.idempotence", "true"), ("message.timeout.ms", "30000"), ("compression.type", "lz4")];
         let mut config = kafka.config(&defaults);
         create(config.set("acks", "all"), Receipts(Logs::new(kafka))).map(Self)
     }
 
-    pub async fn send(&self, topic: &str, sink: &str, batch: &DeadLetterBatch) -> Result<(), Fault> {
-        let send = |letter, payload| self.send_one(topic, sink, batch, letter, payload);
+    pub async fn send(
+        &self,
+        topic: &str,
+        sink: &str,
+        table: &ObjectName,
+        batch: &DeadLetterBatch,
+    ) -> Result<(), Fault> {
+        let send = |letter, payload| self.send_one(topic, sink, table, batch, letter, payload);
         let sends = batch.letters.iter().map(|letter| async move {
             match send(letter, letter.payload.as_ref()).await {
                 // The headers make it larger than the original, whose position still leads to it.
@@ -77,6 +86,7 @@ impl Producer {
         &self,
         topic: &str,
         sink: &str,
+        table: &ObjectName,
         batch: &DeadLetterBatch,
         letter: &DeadLetter,
         payload: Option<&Payload>,
@@ -89,7 +99,7 @@ impl Producer {
             ("offset", letter.offset.to_string()),
             ("epoch", batch.epoch.to_string()),
             ("timestamp_ms", letter.timestamp_ms.map(|ms| ms.to_string()).unwrap_or_default()),
-            ("table", batch.route.spec.table.to_string()),
+            ("table", table.to_string()),
             ("reason", letter.reason.clone()),
             ("has_payload", payload.is_some().to_string()),
         ]

@@ -1,0 +1,61 @@
+//! `snowsink check`
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use snowsink_ops::check::{self, Entry, Level, Report};
+
+use crate::context::{Signals, TargetArgs};
+use crate::output;
+use crate::source::{SampleArgs, SourceArgs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    sampling: SampleArgs,
+    /// Also test snowsink's assumptions about Snowflake, or just those named, in scratch objects that are then
+    /// dropped. It runs the warehouse for some minutes.
+    #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', hide_possible_values = true)]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(check::probe_names()))]
+    probe: Option<Vec<String>>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let config = args.target.load(&args.source.overrides)?;
+    let source = args.source.open_with_topics(&config)?;
+    let context = args.target.open(&config)?;
+    let (deployment, mut report) = (&context.deployment, Report::new(print));
+    let checked =
+        check::run(deployment, source.as_ref(), args.sampling.sample, config.topics_are_chosen, &mut report);
+    if let Some(names) = &args.probe {
+        let mut signals = deployment.block_on(async { Signals::new() })?;
+        deployment.block_on(checked.probe(deployment, names, async || signals.next().await, &mut report))?;
+    }
+    let [ok, skipped, warnings, failed] =
+        [Level::Ok, Level::Skip, Level::Warn, Level::Fail].map(|level| report.count(level));
+    say(&format!("{ok} passed, {warnings} warning(s), {failed} failed, {skipped} skipped"));
+    ensure!(failed == 0, "{failed} check(s) failed");
+    Ok(())
+}
+
+fn print(entry: Entry<'_>) {
+    let label = |level| match level {
+        Level::Ok => "ok",
+        Level::Skip => "skip",
+        Level::Warn => "warn",
+        Level::Fail => "FAIL",
+    };
+    match entry {
+        Entry::Finding { level, subject, text } => say(&format!("{:<5} {subject}: {text}", label(level))),
+        Entry::Fix(fix) => say(&format!("      fix: {fix}")),
+    }
+}
+
+/// A closed pipe must neither change the exit code nor keep scratch objects from being dropped.
+fn say(line: &str) {
+    _ = writeln!(std::io::stdout(), "{}", output::printable(&line.replace('\n', " ")));
+}

@@ -1,0 +1,179 @@
+//! Which of the table's columns a field goes to: `COL`, or after a type change `COL__2` and so on.
+
+use snowsink_model::{Column, ColumnType};
+
+use super::builder::Builder;
+use crate::error::DecodeError;
+use crate::limits::{MAX_COLUMNS, MAX_NAME_CHARS};
+use crate::options::OnTypeChange;
+use crate::types::kind::Kind;
+use crate::types::recorded::kind_of;
+
+pub(crate) struct Columns {
+    /// The changelog's columns when the decoder was made.
+    known: Vec<Column>,
+    /// The columns that fields are bound to, each with its builder.
+    pub bound: Vec<Column>,
+    pub builders: Vec<Builder>,
+    on_type_change: OnTypeChange,
+    warned: Vec<String>,
+    /// How many of `warned` have been handed out.
+    reported: usize,
+}
+
+/// The column that a field needs.
+pub(crate) struct ColumnRequest<'a> {
+    pub name: &'a str,
+    pub ty: ColumnType,
+    pub whole_digits: Option<i64>,
+    pub source_name: &'a str,
+    pub source_type: &'a str,
+    pub is_key: bool,
+    /// Whether one value, and no schema or declaration, gave the type.
+    pub is_inferred: bool,
+}
+
+pub(crate) fn name_problem(field: &str, name: &str) -> Option<String> {
+    if !name.is_empty() && name.chars().count() <= MAX_NAME_CHARS && !name.contains('\0') {
+        return None;
+    }
+    let shown: String = field.chars().take(60).flat_map(char::escape_debug).collect();
+    Some(format!(
+        "field `{shown}` cannot be a column: a name has 1 to {MAX_NAME_CHARS} characters and no NUL; \
+         rename or exclude it"
+    ))
+}
+
+impl ColumnRequest<'_> {
+    /// Whether a column of another type holds these values too.
+    fn fits(&self, column: &Column) -> bool {
+        match (self.ty, column.ty) {
+            (_, ColumnType::Variant) => true,
+            (ColumnType::Number { scale: from }, ColumnType::Number { scale: to }) => {
+                from <= to && self.whole_digits.unwrap_or(0) + i64::from(to) <= 38
+            }
+            (ColumnType::Number { .. }, ColumnType::Float) => self.is_inferred,
+            (ColumnType::Number { .. }, ColumnType::Varchar) => column.source_type.starts_with("decimal"),
+            _ => false,
+        }
+    }
+}
+
+impl Columns {
+    pub fn new(known: &[Column], on_type_change: OnTypeChange) -> Self {
+        let (bound, builders, warned) = Default::default();
+        Self { known: known.to_vec(), bound, builders, on_type_change, warned, reported: 0 }
+    }
+
+    /// A column may come twice.
+    pub fn all(&self) -> impl Iterator<Item = &Column> {
+        self.known.iter().chain(&self.bound)
+    }
+
+    /// The columns of the field with this name, oldest first.
+    pub fn of(&self, name: &str) -> Vec<&Column> {
+        let mut found: Vec<_> =
+            self.all().filter(|column| column.name.starts_with(name) && column.field().0 == name).collect();
+        found.sort_by_key(|column| column.field().1);
+        found.dedup_by_key(|column| &column.name);
+        found
+    }
+
+    /// The name that the field's first column has, or will have.
+    pub fn first_name(&self, name: &str) -> String {
+        self.of(name).first().map_or_else(|| self.free_name(name), |column| column.name.clone())
+    }
+
+    fn free_name(&self, name: &str) -> String {
+        let mut names = std::iter::once(name.to_owned()).chain((2..).map(|place| format!("{name}__{place}")));
+        names.find(|name| self.all().all(|column| column.name != *name)).unwrap_or_default()
+    }
+
+    /// The kind that a schema gave this field, for a record that has none.
+    pub fn known_kind(&self, name: &str) -> Option<Kind> {
+        let column = self.of(name).pop()?;
+        (!column.source_type.starts_with("inferred")).then(|| kind_of(column))?
+    }
+
+    /// Finds or proposes a column, and gives its place in `builders`.
+    pub fn bind(&mut self, request: &ColumnRequest<'_>) -> Result<usize, DecodeError> {
+        let family = self.of(request.name);
+        let same_type = family.iter().find(|column| column.ty == request.ty);
+        let column = match same_type.or_else(|| family.iter().find(|column| request.fits(column))) {
+            Some(column) => match self.bound.iter().position(|bound| bound.name == column.name) {
+                Some(place) => return Ok(place),
+                None => (*column).clone(),
+            },
+            None => self.propose(request, family.last().map(|column| (*column).clone()))?,
+        };
+        self.builders.push(Builder::new(column.ty, column.limit));
+        self.bound.push(column);
+        Ok(self.bound.len() - 1)
+    }
+
+    fn propose(
+        &mut self,
+        request: &ColumnRequest<'_>,
+        latest: Option<Column>,
+    ) -> Result<Column, DecodeError> {
+        let (field, name) = (request.source_name, self.free_name(request.name));
+        if self.known.len() + self.bound.len() >= MAX_COLUMNS {
+            let names: std::collections::HashSet<_> = self.all().map(|column| &column.name).collect();
+            if names.len() >= MAX_COLUMNS {
+                return Err(DecodeError::BadRecord(format!(
+                    "field `{field}` would take the table past {MAX_COLUMNS} columns; limit them with `include` or `exclude`"
+                )));
+            }
+        }
+        if let Some(old) = latest {
+            let change = format!(
+                "field `{field}` now needs {}, which {} {} cannot hold",
+                request.ty, old.name, old.ty
+            );
+            // One odd record must not change how every key is compared.
+            if request.is_key && request.is_inferred {
+                return Err(DecodeError::BadRecord(format!(
+                    "key {change}; if that is meant, declare its type"
+                )));
+            }
+            if self.on_type_change == OnTypeChange::Stop {
+                return Err(DecodeError::StopTable(format!(
+                    "{change}; cast it, or set on_type_change = \"new_column\" to write it to {name}"
+                )));
+            }
+            let advice = if request.is_inferred { "; declare its type to keep it in one column" } else { "" };
+            self.warn(format!("{change}, so such values go to {name}{advice}"));
+        }
+        // `Column::field` reads the source name to tell `COL__2` from a field of that name.
+        Ok(Column {
+            name,
+            ty: request.ty,
+            limit: None,
+            source_name: field.into(),
+            source_type: request.source_type.into(),
+        })
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if !self.warned.contains(&warning) {
+            self.warned.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        let from = std::mem::replace(&mut self.reported, self.warned.len());
+        self.warned[from..].to_vec()
+    }
+
+    /// How many columns and warnings there are, for [`Self::restore`].
+    #[inline]
+    pub fn extent(&self) -> (usize, usize) {
+        (self.bound.len(), self.warned.len())
+    }
+
+    pub fn restore(&mut self, (columns, warnings): (usize, usize)) {
+        self.bound.truncate(columns);
+        self.builders.truncate(columns);
+        self.warned.truncate(warnings);
+    }
+}

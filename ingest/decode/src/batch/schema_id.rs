@@ -1,0 +1,106 @@
+//! `__SCHEMA_ID`: which columns and key each row was written with.
+
+use snowsink_model::{Key, SourceField, meta};
+
+use super::hash::digest;
+use super::slot::Slot;
+use crate::envelope::event::Form;
+use crate::json_text;
+use crate::layout::{Field, Layout};
+use crate::mapping::transform::Buffers;
+use crate::types::convert::Converter;
+use crate::types::datum::Datum;
+use crate::types::kind::Kind;
+use crate::types::placeholder::Placeholder;
+use crate::value::Value;
+
+/// What a plan knows of its records' schema.
+pub(super) struct PlanSchema {
+    /// Also the id of the schema that has this key and no fields.
+    pub key_id: u32,
+    pub key: Key,
+    pub fields_from: Fields,
+    /// Without a schema, of the last record.
+    pub id: u32,
+    pub fields: Vec<SourceField>,
+}
+
+/// How the records show which columns the source table has.
+pub(super) enum Fields {
+    No,
+    BySchema,
+    /// There is no schema. For each field of the layout, whether the last record had it, and whether it is nullable.
+    ByMembers(Vec<Member>),
+}
+
+/// Each has a bit set for what would contradict it. From the lowest: no member, a null, a value.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Member {
+    Absent = 0b110,
+    NeverNull = 0b011,
+    Nullable = 0b001,
+}
+
+impl PlanSchema {
+    /// `slots` are in the source's order.
+    pub fn new(layout: &Layout, form: Form, slots: &[Slot], key: &Key) -> Self {
+        let key = match key {
+            Key::Columns(columns) => {
+                let names = slots.iter().filter(|slot| slot.is_key).map(|slot| slot.name.clone());
+                let mut names: Vec<_> =
+                    names.chain(columns.iter().filter(|name| *name == meta::MEMBER).cloned()).collect();
+                names.sort_unstable();
+                Key::Columns(names)
+            }
+            key => key.clone(),
+        };
+        let (fields_from, fields) = match layout.has_schema {
+            _ if form == Form::Plain || layout.fields().is_empty() => (Fields::No, Vec::new()),
+            true => {
+                (Fields::BySchema, slots.iter().map(|slot| source_field(slot, layout.fields())).collect())
+            }
+            false => (Fields::ByMembers(Vec::new()), Vec::new()),
+        };
+        Self { key_id: id_of(&key, []), id: id_of(&key, &fields), key, fields_from, fields }
+    }
+}
+
+/// A stored format: nine digits at most, since every row carries them. Never 0.
+pub(super) fn id_of<'a>(key: &Key, fields: impl IntoIterator<Item = &'a SourceField>) -> u32 {
+    let mut text = if let Key::Columns(names) = key { names.join("\0") } else { String::new() };
+    for SourceField { name, ty, masked, .. } in fields {
+        text += &format!("\n{name}\0{}\0{masked}", ty.map(|ty| ty.to_string()).unwrap_or_default());
+    }
+    digest(text.as_bytes()) % 999_999_999 + 1
+}
+
+pub(super) fn source_field(slot: &Slot, fields: &[Field]) -> SourceField {
+    let field = slot.fields.first().map(|at| &fields[*at]);
+    let default = field.and_then(|field| field.default.as_deref());
+    let text = default.and_then(|default| default_text(slot, json_text::classify(default)));
+    SourceField {
+        name: slot.name.clone(),
+        ty: slot.ty,
+        filled: field.is_some_and(|field| !field.optional) || default.is_some(),
+        default: text,
+        masked: slot.transform.as_ref().is_some_and(|transform| transform.mask.is_some()),
+        bits: slot.kind == Kind::Bits,
+    }
+}
+
+/// `None` for what Debezium puts in the place of a function such as `now()` or `gen_random_uuid()`.
+fn default_text(slot: &Slot, default: Value<'_>) -> Option<String> {
+    let (mut work, mut buffers) = (Converter::default(), Buffers::default());
+    let datum = match &slot.transform {
+        Some(transform) => transform.apply(default, &[], Placeholder::none(), &mut buffers).ok()?.0,
+        None => work.decode(&slot.kind, default, Placeholder::none()),
+    };
+    let is_stand_in = match datum {
+        Datum::Timestamp(instant) => instant.seconds == 0,
+        Datum::Date(0) | Datum::Text("00000000-0000-0000-0000-000000000000") => true,
+        datum => !datum.is_value(),
+    };
+    let mut text = String::new();
+    datum.write_text(&mut text);
+    (!is_stand_in).then_some(text)
+}

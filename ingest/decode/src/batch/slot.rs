@@ -1,0 +1,139 @@
+//! Where one output column's value comes from, and which builder takes it.
+
+use snowsink_model::{Column, ColumnType};
+
+use super::columns::{ColumnRequest, Columns};
+use super::hash;
+use crate::error::DecodeError;
+use crate::layout::Field;
+use crate::mapping::rules::Rule;
+use crate::mapping::transform::{Input, Transform};
+use crate::types::datum::Datum;
+use crate::types::kind::Kind;
+
+/// One output column, or several after a type change: `COL`, `COL__2` and so on.
+pub(crate) struct Slot {
+    /// More than one where records without a schema spell the name in different cases.
+    pub fields: Vec<usize>,
+    /// The same field in the Kafka key, for when the row lacks it.
+    pub key_field: Option<usize>,
+    pub kind: Kind,
+    pub transform: Option<Box<Transform>>,
+    /// The builder for each [`Class`]. A slot with a type uses the first alone.
+    pub builders: [Option<u32>; 5],
+    pub ty: Option<ColumnType>,
+    /// `None` for a column that is no part of `__HASH`.
+    pub hash_label: Option<hash::Label>,
+    pub is_key: bool,
+    pub is_required: bool,
+    pub is_encrypted: bool,
+    /// Whether its column keeps decimals as text, whose lengths the current state must know.
+    pub holds_digits: bool,
+    /// The name in Snowflake, before any `__2`.
+    pub name: String,
+    /// The name as the source or the rule spells it.
+    pub spelling: String,
+    pub source_name: String,
+    source_type: String,
+}
+
+/// The type inferred from a value that has no schema.
+#[derive(Clone, Copy)]
+pub(crate) enum Class {
+    Text,
+    Integer,
+    Float,
+    Boolean,
+    Nested,
+}
+
+impl Class {
+    #[inline(always)]
+    pub fn of(datum: &Datum<'_>) -> Self {
+        match datum {
+            Datum::Int(_) | Datum::Decimal(_, 0) => Self::Integer,
+            Datum::Text(_) | Datum::Digits(_) => Self::Text,
+            Datum::Float(_) | Datum::Rounded(..) => Self::Float,
+            Datum::Bool(_) => Self::Boolean,
+            _ => Self::Nested,
+        }
+    }
+}
+
+impl Slot {
+    /// Binds the column for values of this class, or for the slot's own type.
+    #[cold]
+    pub fn bind(&mut self, class: Class, columns: &mut Columns) -> Result<usize, DecodeError> {
+        use ColumnType::{Boolean, Float, Varchar, Variant};
+        let ty = self.ty.unwrap_or([Varchar, ColumnType::INTEGER, Float, Boolean, Variant][class as usize]);
+        let place = columns.bind(&ColumnRequest {
+            name: &self.name,
+            ty,
+            whole_digits: self.kind.whole_digits(),
+            source_name: &self.source_name,
+            source_type: &self.source_type,
+            is_key: self.is_key,
+            is_inferred: self.ty.is_none(),
+        })?;
+        self.holds_digits |= columns.bound[place].holds_digits();
+        match self.ty {
+            Some(_) => self.builders.fill(Some(place as u32)),
+            None => self.builders[class as usize] = Some(place as u32),
+        }
+        Ok(place)
+    }
+
+    pub fn new(spelling: &str, field: &Field, rule: Option<&Rule>) -> Self {
+        let (kind, ty) = match rule.and_then(|rule| rule.declared.as_ref()) {
+            Some(declared) => field.kind.declared_as(declared),
+            None => (field.kind.clone(), field.kind.column_type()),
+        };
+        let name = Column::name_for(spelling);
+        Self {
+            fields: Vec::new(),
+            key_field: None,
+            source_type: if kind == field.kind { field.source_type.clone() } else { kind.to_string() },
+            kind,
+            transform: None,
+            builders: [None; 5],
+            ty,
+            hash_label: Some(hash::label(&name)),
+            is_key: rule.is_some_and(|rule| rule.key),
+            is_required: rule.is_some_and(|rule| rule.required),
+            is_encrypted: rule.is_some_and(Rule::is_encrypted),
+            holds_digits: false,
+            name,
+            spelling: spelling.into(),
+            source_name: field.name.clone(),
+        }
+    }
+
+    pub fn transformed(mut self, input: Input, rule: &Rule) -> Self {
+        if let Some(kind) =
+            rule.mask.as_ref().map(|_| &Kind::Text).or(rule.cast.as_ref().map(|cast| &cast.to))
+        {
+            (self.kind, self.ty) = (kind.clone(), kind.column_type());
+        } else if matches!(input, Input::Own(_)) {
+            return self;
+        }
+        self.transform =
+            Some(Box::new(Transform { input, mask: rule.mask.clone(), cast: rule.cast.clone() }));
+        self
+    }
+
+    pub fn joins_fields(&self) -> bool {
+        self.transform.as_ref().is_some_and(|transform| transform.fields().len() > 1)
+    }
+
+    pub fn reads(&self) -> Vec<usize> {
+        self.fields
+            .iter()
+            .copied()
+            .chain(self.transform.iter().flat_map(|transform| transform.fields()))
+            .collect()
+    }
+}
+
+pub(crate) fn clash(first: &str, second: &str, column: &str) -> String {
+    format!("fields `{first}` and `{second}` would both be column {column}; rename one with `from`")
+}

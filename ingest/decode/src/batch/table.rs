@@ -1,0 +1,240 @@
+//! Turns the change events of one table and partition into changelog rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use snowsink_model::{Column, Key, OrderState, Shape};
+
+use super::change::{Change, KafkaKey};
+use super::columns::Columns;
+use super::partitioning::{self, KeyHasher};
+use super::plan::{Compiler, Identity, Plan};
+use super::prefetch::Prefetch;
+use super::rows::{Annotation, Context, OpenBatch, RecordMeta};
+use super::schema_history::SchemaHistory;
+use super::{hash, order, unsent};
+use crate::envelope::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
+use crate::error::{DecodeError, OptionsError};
+use crate::layout::RecordKey;
+use crate::limits::{MAX_BATCH_BYTES, MAX_CACHED_SCHEMAS};
+use crate::mapping::rules::Rules;
+use crate::metadata::MetaField;
+use crate::options::DecodeOptions;
+use crate::record::{Batch, Origin, Record};
+use crate::types::placeholder::Placeholder;
+use crate::value::Value;
+use crate::{envelope, json_text};
+
+pub(crate) struct TableDecoder {
+    rules: Result<Arc<Rules>, OptionsError>,
+    envelope: EnvelopeOptions,
+    key_hasher: KeyHasher,
+    /// The latest first.
+    plans: Vec<Plan>,
+    rows: OpenBatch,
+    key: Arc<Key>,
+    /// The columns of the latest record's schema, if it had one. A dropped column leaves the shape.
+    in_schema: Option<HashSet<usize>>,
+    shape: Arc<Shape>,
+    schemas: SchemaHistory,
+    pub state: OrderState,
+}
+
+impl TableDecoder {
+    pub fn new(options: Arc<DecodeOptions>, origin: Origin, known: &[Column]) -> Self {
+        let mut rows = OpenBatch::new(Columns::new(known, options.on_type_change), origin);
+        partitioning::note_origin(&rows.origin, &mut rows.traits);
+        let (records, tombstones) = (options.records, options.tombstones);
+        Self {
+            envelope: EnvelopeOptions { records, tombstones, has_key: options.has_key() },
+            key_hasher: KeyHasher::default(),
+            plans: Vec::new(),
+            rows,
+            key: Arc::default(),
+            in_schema: None,
+            shape: Arc::default(),
+            schemas: SchemaHistory::default(),
+            state: OrderState::default(),
+            rules: Rules::shared(options),
+        }
+    }
+
+    pub fn disable_fast_paths(&mut self) {
+        self.rows.uses_fast_paths = false;
+    }
+
+    pub fn prefetch(&mut self, upcoming: &[u8]) {
+        self.rows.upcoming = Prefetch::new(upcoming);
+    }
+
+    #[inline]
+    pub fn rows(&self) -> usize {
+        self.rows.totals.rows
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.totals.bytes
+    }
+
+    /// Adds a record's rows and counts them. On an error the batch and the shape are as before.
+    pub fn push(
+        &mut self,
+        record: &Record<'_>,
+        key: RecordKey<'_>,
+        message: Message<'_>,
+    ) -> Result<usize, DecodeError> {
+        let (start, extent) = (self.rows.totals, self.rows.columns.extent());
+        if start.bytes > MAX_BATCH_BYTES {
+            return Err(DecodeError::StopTable("a batch has passed 1 GiB; lower the batch size".into()));
+        }
+        if let Err(error) = envelope::read(record, key, message, self.envelope, self) {
+            self.rows.undo(start);
+            if self.rows.columns.extent() != extent {
+                self.rows.columns.restore(extent);
+                self.plans.clear();
+            }
+            return Err(error);
+        }
+        Ok(self.rows.totals.rows - start.rows)
+    }
+
+    pub fn finish(&mut self) -> Batch {
+        let Columns { bound, builders, .. } = &self.rows.columns;
+        let is_needed = |at: &usize| {
+            !builders[*at].is_empty() || self.in_schema.as_ref().is_none_or(|places| places.contains(at))
+        };
+        let columns = (0..bound.len()).filter(is_needed).map(|at| &bound[at]);
+        let (schemas, traits) = (self.schemas.all(), &self.rows.traits);
+        let is_same = |shape: &Shape| {
+            shape.key == *self.key
+                && columns.clone().eq(&shape.columns)
+                && shape.schemas.len() == schemas.len()
+                && shape.traits == *traits
+        };
+        if self.rows() > 0 && !is_same(&self.shape) {
+            let (columns, key) = (columns.cloned().collect(), (*self.key).clone());
+            self.shape = Arc::new(Shape { columns, key, schemas: schemas.to_vec(), traits: traits.clone() });
+        }
+        let (rows, counts) = self.rows.finish();
+        Batch { rows, shape: self.shape.clone(), counts, warnings: self.rows.columns.take_warnings() }
+    }
+}
+
+impl EventSink for TableDecoder {
+    /// A key whose delete came just before has no row, and neither has a table without columns.
+    fn may_have_row(&self, key: Option<&[u8]>) -> bool {
+        self.state.deleted_key != key.map(hash::digest) && self.rows.columns.all().next().is_some()
+    }
+
+    fn write(&mut self, record: &Record<'_>, event: &ChangeEvent<'_>) -> Result<(), DecodeError> {
+        let rules = self.rules.as_ref().map_err(|error| DecodeError::StopTable(error.to_string()))?;
+        let &ChangeEvent { op, form, key, layout, before, after, metadata } = event;
+        let processed_ms = metadata[MetaField::ProcessedMs].as_i64().or(record.timestamp_ms);
+        let is_tombstone = layout.fields().is_empty() && op == Op::Delete;
+        let clock_ms = self.state.clock_ms.filter(|_| is_tombstone);
+        let source_ms = metadata[MetaField::SourceMs].as_i64().or(clock_ms).or(processed_ms).unwrap_or(0);
+        let (position, place_in_commit) = (metadata.position(), metadata.place_in_commit());
+        let mut unescaped = Vec::new();
+        let member = match metadata[MetaField::Member] {
+            Value::Text(member) => Some(member),
+            Value::Escaped(member) => json_text::unescape(member, &mut unescaped),
+            _ => None,
+        };
+        let record_meta = RecordMeta { offset: record.offset, source_ms, processed_ms, position, member };
+        let first_row = self.rows.totals.rows;
+        let mut order = order::OrderInput {
+            record,
+            op,
+            metadata,
+            record_meta: &record_meta,
+            place_in_commit,
+            is_tombstone,
+            orders_by_offset: rules.options.orders_by_offset,
+            keyless_run: None,
+            updates_key: false,
+        };
+        if op == Op::Truncate {
+            self.rows.write_meta(op, &record_meta);
+            self.rows.totals.counts.truncates += 1;
+            self.rows.traits.truncates = true;
+            let hint = order.hint(&mut self.state, &mut self.rows.traits);
+            self.rows.annotate(first_row, &Annotation { schema_id: None, hint, place_in_commit, run: None });
+            return Ok(());
+        }
+
+        let (key_identity, key_values, kafka_key) = match key {
+            RecordKey::Null => ((0, 0), [].as_slice(), KafkaKey::Null),
+            RecordKey::Opaque => ((0, 1), [].as_slice(), KafkaKey::Opaque(record.key.unwrap_or_default())),
+            RecordKey::Fields(key) => (key.layout.identity(), key.values, KafkaKey::Fields),
+        };
+        let identity = Identity { layout: layout.identity(), key: key_identity, form };
+        match self.plans.iter().position(|plan| plan.identity == identity) {
+            Some(0) => {}
+            Some(at) => self.plans[..=at].rotate_right(1),
+            None => {
+                let plan = Compiler { rules, layout, key, form }.compile(identity, &mut self.rows.columns)?;
+                if form != Form::Plain || self.envelope.has_key {
+                    partitioning::note_plan(&plan, record.key, &self.rows.origin, &mut self.rows.traits);
+                }
+                let is_outdated = |old: (u64, u64)| old.0 == identity.layout.0 && old != identity.layout;
+                self.plans.retain(|plan| !is_outdated(plan.identity.layout));
+                self.plans.truncate(MAX_CACHED_SCHEMAS - 1);
+                self.plans.insert(0, plan);
+            }
+        }
+        let plan = &mut self.plans[0];
+
+        let placeholder = if form == Form::Plain { Placeholder::none() } else { rules.placeholder() };
+        let hashes_member = rules.options.member_in_key;
+        // MySQL, SQL Server and Db2 cannot be captured without whole before-images.
+        let always_whole = !metadata[MetaField::File].is_null() || !metadata[MetaField::CommitLsn].is_null();
+        let change = Change {
+            op,
+            before,
+            after,
+            context: Context {
+                record_meta: &record_meta,
+                layout,
+                key: key_values,
+                placeholder,
+                hashes_member,
+                record: record.value.unwrap_or_default(),
+            },
+            keeps_before: rules.options.before_image && !is_tombstone,
+            kafka_key,
+            trusts_before: !is_tombstone && (always_whole || self.state.has_sent_before_images),
+            is_envelope: form == Form::Envelope,
+            appends_columns: !metadata[MetaField::Lsn].is_null(),
+        };
+        change.write(plan, &mut self.rows)?;
+        if !Arc::ptr_eq(&self.key, &plan.key) {
+            self.key = plan.key.clone();
+            let places =
+                plan.slots.iter().flat_map(|slot| slot.builders).flatten().map(|place| place as usize);
+            self.in_schema = (layout.has_schema && form != Form::Plain).then(|| places.collect());
+        }
+        let is_keyless = plan.is_keyless;
+        if !self.rows.unsent.is_empty() || (is_keyless && form != Form::Plain) {
+            unsent::note(&change, metadata, plan, &mut self.rows);
+        }
+
+        // An export has no place in the stream, and events without a key have no order that matters.
+        if self.rows.origin.partition < 0 || (is_keyless && form == Form::Plain) {
+            return Ok(());
+        }
+        let OpenBatch { origin, traits, totals, .. } = &mut self.rows;
+        self.key_hasher.note_key(record.key, origin, traits);
+        order.keyless_run = is_keyless.then(|| order::connector_run(record));
+        order.updates_key = !is_keyless
+            && (totals.rows == first_row + 2
+                || order.may_swap_keys(&self.state)
+                    && change.is_whole(before.unwrap_or_default(), plan)
+                    && order::has_new_key(record));
+        let hint = order.hint(&mut self.state, traits);
+        let schema_id = Some(self.schemas.note(&change, plan, hint, &mut self.state, traits));
+        let run = order.keyless_run.filter(|run| *run != 0);
+        self.rows.annotate(first_row, &Annotation { schema_id, hint, place_in_commit, run });
+        self.state.has_sent_before_images |= op == Op::Update && before.is_some();
+        Ok(())
+    }
+}

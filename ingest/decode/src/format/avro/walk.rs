@@ -1,0 +1,228 @@
+//! Values of any type, for what a plan's steps do not read themselves. Arrays, maps and records are
+//! written straight out as VARIANT text.
+
+use std::fmt::Write;
+
+use super::schema::{TypeId, Types, Wire};
+use super::wire::{Cursor, Fault};
+use crate::json_text;
+use crate::limits::{MAX_NESTING, MAX_ROW_BYTES};
+use crate::types::kind::Kind;
+use crate::types::scalar::Scratch;
+use crate::types::{binary, variant};
+use crate::value::Value;
+
+/// Nulls and empty records take no bytes, and names take none either, so a few bytes can stand for
+/// any amount of text. A record may take this much, and so much more for each of its bytes.
+const ALLOWANCE: usize = 1 << 20;
+const ALLOWANCE_PER_BYTE: usize = 256;
+
+/// A value, or where to find it once the record's text is complete.
+pub(super) enum Found<'a> {
+    Value(Value<'a>),
+    Written(Span),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    start: usize,
+    end: usize,
+    is_json: bool,
+    exact: bool,
+}
+
+impl Span {
+    pub fn value(self, text: &str) -> Value<'_> {
+        let text = &text[self.start..self.end];
+        if self.is_json { Value::Rendered(text, self.exact) } else { Value::Text(text) }
+    }
+}
+
+pub(super) struct Walker<'a, 'w> {
+    types: &'a Types,
+    text: &'w mut String,
+    scratch: &'w mut Scratch,
+    /// Bounds both the text and the number of values.
+    allowance: usize,
+    visited: usize,
+}
+
+impl<'a, 'w> Walker<'a, 'w> {
+    #[inline]
+    pub fn new(types: &'a Types, record_len: usize, text: &'w mut String, scratch: &'w mut Scratch) -> Self {
+        text.clear();
+        let allowance = record_len.saturating_mul(ALLOWANCE_PER_BYTE).min(MAX_ROW_BYTES) + ALLOWANCE;
+        Self { types, text, scratch, allowance, visited: 0 }
+    }
+
+    /// A field's value.
+    pub fn read(&mut self, ty: TypeId, cursor: &mut Cursor<'a>) -> Result<Found<'a>, Fault> {
+        let taken = self.branch(ty, cursor)?;
+        let (start, wire) = (self.text.len(), &self.types[taken].wire);
+        // Where the branches have several types, the column is a VARIANT and each value is JSON.
+        let (is_json, exact) = match wire {
+            Wire::Null => return Ok(Found::Value(Value::Null)),
+            _ if taken != self.types.present(ty) => (true, self.render(taken, cursor, 1)?),
+            Wire::Uuid => {
+                binary::write_uuid(&cursor.array()?, self.text);
+                (false, true)
+            }
+            _ => match scalar(wire, cursor)? {
+                Some(value) => return Ok(Found::Value(value)),
+                None => (true, self.render(taken, cursor, 1)?),
+            },
+        };
+        Ok(Found::Written(Span { start, end: self.text.len(), is_json, exact }))
+    }
+
+    /// A field's value if it is a scalar. Anything else is passed over.
+    pub fn scalar_or_skip(&mut self, ty: TypeId, cursor: &mut Cursor<'a>) -> Result<Value<'a>, Fault> {
+        self.skip(ty, cursor, 1)
+    }
+
+    /// A whole value, as JSON.
+    pub fn json(&mut self, ty: TypeId, cursor: &mut Cursor<'a>) -> Result<(), Fault> {
+        self.render(ty, cursor, 0).map(drop)
+    }
+
+    fn branch(&self, ty: TypeId, cursor: &mut Cursor<'a>) -> Result<TypeId, Fault> {
+        match &self.types[ty].wire {
+            Wire::Union(branches) => cursor.choice(branches, Fault::Branch).copied(),
+            _ => Ok(ty),
+        }
+    }
+
+    fn check_size(&self, depth: usize) -> Result<(), Fault> {
+        match (depth > MAX_NESTING, self.text.len() + self.visited > self.allowance) {
+            (true, _) => Err(Fault::TooDeep),
+            (_, true) => Err(Fault::Expands),
+            _ => Ok(()),
+        }
+    }
+
+    /// Calls `item` for each item of an array or a map.
+    fn items(
+        &mut self,
+        are_empty: bool,
+        cursor: &mut Cursor<'a>,
+        mut item: impl FnMut(&mut Self, &mut Cursor<'a>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        while let count @ 1.. = cursor.block(are_empty)? {
+            if count > self.allowance as u64 {
+                return Err(Fault::Expands);
+            }
+            (0..count).try_for_each(|_| item(self, cursor))?;
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, ty: TypeId, cursor: &mut Cursor<'a>, depth: usize) -> Result<Value<'a>, Fault> {
+        self.visited += 1;
+        self.check_size(depth)?;
+        let types = self.types;
+        match &types[self.branch(ty, cursor)?].wire {
+            Wire::Uuid => drop(cursor.fixed(16)?),
+            Wire::Duration => drop(cursor.fixed(12)?),
+            &Wire::Array(items) => self.items(types[items].is_empty, cursor, |walker, cursor| {
+                walker.skip(items, cursor, depth + 1).map(drop)
+            })?,
+            &Wire::Map(keys, values) => self.items(false, cursor, |walker, cursor| {
+                walker.skip(keys, cursor, depth + 1)?;
+                walker.skip(values, cursor, depth + 1).map(drop)
+            })?,
+            Wire::Record(record) => {
+                for member in &record.members {
+                    self.skip(member.ty, cursor, depth + 1)?;
+                }
+            }
+            wire => return Ok(scalar(wire, cursor)?.unwrap_or_default()),
+        }
+        Ok(Value::Absent)
+    }
+
+    /// Appends a value as [`variant`] writes it, and returns whether it is exact.
+    fn render(&mut self, ty: TypeId, cursor: &mut Cursor<'a>, depth: usize) -> Result<bool, Fault> {
+        self.check_size(depth)?;
+        let types = self.types;
+        let (ty, start, mut exact) = (&types[self.branch(ty, cursor)?], self.text.len(), true);
+        match &ty.wire {
+            Wire::Uuid => {
+                self.text.push('"');
+                binary::write_uuid(&cursor.array()?, self.text);
+                self.text.push('"');
+            }
+            Wire::Duration => {
+                let mut part = || cursor.array().map(u32::from_le_bytes);
+                let (months, days, ms) = (part()?, part()?, part()?);
+                let _ = write!(self.text, r#"{{"months":{months},"days":{days},"milliseconds":{ms}}}"#);
+            }
+            &Wire::Array(items) => {
+                self.text.push('[');
+                self.items(types[items].is_empty, cursor, |walker, cursor| {
+                    json_text::separate(walker.text);
+                    exact &= walker.render(items, cursor, depth + 1)?;
+                    Ok(())
+                })?;
+                self.text.push(']');
+            }
+            &Wire::Map(keys, values) => {
+                self.text.push('{');
+                self.items(false, cursor, |walker, cursor| {
+                    json_text::separate(walker.text);
+                    let key = walker.text.len();
+                    exact &= walker.render(keys, cursor, depth + 1)?;
+                    if !walker.text[key..].starts_with('"') {
+                        let bare = walker.text.split_off(key);
+                        variant::render(&Kind::Text, Value::Text(&bare), walker.text, walker.scratch);
+                    }
+                    walker.text.push(':');
+                    exact &= walker.render(values, cursor, depth + 1)?;
+                    Ok(())
+                })?;
+                variant::close_map(start, self.text);
+            }
+            Wire::Record(record) => {
+                self.text.push('{');
+                for member in &record.members {
+                    json_text::write_name(&member.name, self.text);
+                    exact &= self.render(member.ty, cursor, depth + 1)?;
+                }
+                self.text.push('}');
+            }
+            wire => {
+                let value = scalar(wire, cursor)?.unwrap_or_default();
+                exact = variant::render(&ty.kind, value, self.text, self.scratch);
+            }
+        }
+        // Closing a map can shorten the text, by dropping repeated keys, so the work is counted too.
+        self.visited += 1;
+        if self.text.len() > MAX_ROW_BYTES { Err(Fault::Expands) } else { Ok(exact) }
+    }
+}
+
+/// `None`, with nothing read, for a type whose value has to be written out.
+fn scalar<'a>(wire: &'a Wire, cursor: &mut Cursor<'a>) -> Result<Option<Value<'a>>, Fault> {
+    let scale = |cursor: &mut Cursor<'_>| i32::try_from(cursor.long()?).map_err(|_| Fault::Scale);
+    Ok(Some(match wire {
+        Wire::Null => Value::Null,
+        Wire::Boolean => Value::Bool(cursor.boolean()?),
+        Wire::Long => Value::Int(cursor.long()?),
+        Wire::Float => Value::Float(f32::from_le_bytes(cursor.array()?).into()),
+        Wire::Double => Value::Float(f64::from_le_bytes(cursor.array()?)),
+        Wire::Bytes => Value::Bytes(cursor.bytes()?),
+        Wire::String => Value::Text(cursor.string()?),
+        Wire::Fixed(len) => Value::Bytes(cursor.fixed(*len)?),
+        Wire::Enum(symbols) => Value::Text(cursor.choice(symbols, Fault::Symbol)?),
+        Wire::ScaleAndValue => {
+            let scale = scale(cursor)?;
+            Value::Scaled(cursor.bytes()?, scale)
+        }
+        Wire::BigDecimal => {
+            let mut inner = Cursor(cursor.bytes()?);
+            Value::Scaled(inner.bytes()?, scale(&mut inner)?)
+        }
+        Wire::Uuid | Wire::Duration | Wire::Array(_) | Wire::Map(..) | Wire::Record(_) | Wire::Union(_) => {
+            return Ok(None);
+        }
+    }))
+}

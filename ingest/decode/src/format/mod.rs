@@ -1,0 +1,84 @@
+//! Record bytes to wire values.
+//!
+//! A new binary format is a module here that implements the two traits in [`reader`], and an arm in
+//! [`schemas::Schemas::insert`] that compiles its schemas. It asks `envelope::recognise` how to read a record.
+
+pub(crate) mod avro;
+mod frame;
+mod json;
+mod ranges;
+pub(crate) mod reader;
+pub(crate) mod schemas;
+
+use self::frame::{Body, Frames};
+use self::reader::{ReadKey, ReaderSettings, Values};
+use self::schemas::Schemas;
+use crate::envelope::event::Message;
+use crate::error::{DecodeError, bad_record};
+use crate::layout::RecordKey;
+use crate::options::Format;
+
+/// Reads either a partition's keys or its values, in whichever format each one is.
+pub(crate) struct RecordReader {
+    pub json: json::Reader,
+    frames: Frames,
+    settings: ReaderSettings,
+}
+
+impl RecordReader {
+    pub fn new(settings: ReaderSettings) -> Self {
+        Self { json: json::Reader::new(settings.envelopes), frames: Frames::default(), settings }
+    }
+
+    #[inline(always)]
+    pub fn value<'a, 'b>(
+        &'a mut self,
+        bytes: &'a [u8],
+        schemas: &Schemas,
+        values: &'b mut Values<'a>,
+        is_json: &mut bool,
+    ) -> Result<Message<'b>, DecodeError> {
+        match self.frames.open(bytes, &self.settings, schemas)? {
+            Body::Json(_) if self.settings.format == Format::Avro => {
+                Err(bad_record("value", "is not Avro with a schema id, and the table has format = \"avro\""))
+            }
+            Body::Json(bytes) => {
+                *is_json = true;
+                self.json.value(bytes, values)
+            }
+            Body::Binary(reader, bytes) => {
+                reader.value(bytes, values).map_err(|why| bad_record("value", why))
+            }
+        }
+    }
+
+    /// Keys are often plain strings or numbers, whatever the format of the values.
+    #[inline(always)]
+    pub fn key<'a, 'b>(
+        &'a mut self,
+        bytes: &'a [u8],
+        schemas: &Schemas,
+        values: &'b mut Values<'a>,
+    ) -> Result<ReadKey<'b>, DecodeError> {
+        if frame::is_bare_binary(bytes, self.settings.format) {
+            return Ok(ReadKey::Record(RecordKey::Opaque));
+        }
+        match self.frames.open(bytes, &self.settings, schemas)? {
+            Body::Json(bytes) => Ok(match self.json.key(bytes, values) {
+                RecordKey::Opaque => ReadKey::Single(bytes),
+                key => ReadKey::Record(key),
+            }),
+            Body::Binary(reader, bytes) => reader.key(bytes, values).map_err(|why| bad_record("key", why)),
+        }
+    }
+
+    /// Drops the buffers, so that an idle decoder holds none.
+    pub fn release(&mut self) {
+        self.frames.release();
+    }
+
+    /// Call it before the first record.
+    pub fn disable_fast_paths(&mut self) {
+        (self.json.predicts, self.settings.predicts) = (false, false);
+    }
+}

@@ -1,0 +1,136 @@
+//! The store of registry schemas. [`Schemas::insert`] is where a format is registered.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use super::avro;
+use super::json::json_schema;
+use super::reader::BinarySchema;
+use crate::error::{DecodeError, Malformed};
+use crate::limits::MAX_STORED_SCHEMA_BYTES;
+
+/// An id that the registry lacks now may be imported later.
+const UNKNOWN_FOR: Duration = Duration::from_secs(60);
+/// What an entry counts for apart from its text, so that a flood of unknown ids is bounded too.
+const ENTRY_BYTES: usize = 256;
+
+/// Registry schemas by id, compiled and shared between threads. The engine fills it: there is no I/O here.
+#[derive(Debug, Clone, Default)]
+pub struct Schemas(Arc<RwLock<Store>>);
+
+/// What a registry says of an id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Registered {
+    /// Each reference may use the names of those before it.
+    Avro {
+        schema: String,
+        references: Vec<String>,
+    },
+    JsonSchema(String),
+    /// A schema of this other type, such as `PROTOBUF`.
+    Other(String),
+    /// The registry is certain that it has no such id.
+    Unknown,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Schema {
+    Binary(Arc<dyn BinarySchema>),
+    /// Has the same schema in `JsonConverter`'s form, if Kafka Connect made it.
+    Json(Option<Arc<str>>),
+}
+
+#[derive(Debug)]
+enum Entry {
+    Usable(Schema),
+    Unusable(Malformed),
+    Unknown { since: Instant },
+}
+
+#[derive(Debug, Default)]
+struct Store {
+    entries: HashMap<u32, (Entry, usize)>,
+    /// The oldest first. One that is dropped is only fetched again, and decoders keep those that they use.
+    order: VecDeque<u32>,
+    bytes: usize,
+}
+
+impl Schemas {
+    pub fn insert(&self, id: u32, registered: Registered) {
+        let binary =
+            |compiled: Result<_, _>| compiled.map(Schema::Binary).map_or_else(Entry::Unusable, Entry::Usable);
+        let (entry, text_bytes) = match registered {
+            Registered::Avro { schema, references } => (
+                binary(avro::compile(&schema, &references)),
+                schema.len() + references.iter().map(String::len).sum::<usize>(),
+            ),
+            Registered::JsonSchema(schema) => {
+                (Entry::Usable(Schema::Json(json_schema::as_connect(&schema).map(Arc::from))), schema.len())
+            }
+            Registered::Other(ty) => {
+                (Entry::Unusable(format!("is {ty}; have the producer write Avro or JSON").into()), ty.len())
+            }
+            Registered::Unknown => (Entry::Unknown { since: Instant::now() }, 0),
+        };
+        let bytes = ENTRY_BYTES + text_bytes;
+        let mut store = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        match store.entries.insert(id, (entry, bytes)) {
+            Some((_, replaced)) => store.bytes -= replaced,
+            None => store.order.push_back(id),
+        }
+        store.bytes += bytes;
+        // A record needs two schemas at once, however large they are.
+        while store.bytes > MAX_STORED_SCHEMA_BYTES && store.order.len() > 2 {
+            let dropped = store.order.pop_front().and_then(|oldest| store.entries.remove(&oldest));
+            store.bytes -= dropped.map_or(0, |(_, bytes)| bytes);
+        }
+    }
+
+    /// Whether a record with this id can be decoded, or refused, without asking the registry.
+    pub fn contains(&self, id: u32) -> bool {
+        !matches!(self.get(id, "value"), Err(DecodeError::NeedSchema(_)))
+    }
+
+    /// `part` is "key" or "value".
+    pub(crate) fn get(&self, id: u32, part: &str) -> Result<Schema, DecodeError> {
+        let store = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        match store.entries.get(&id).map(|(entry, _)| entry) {
+            Some(Entry::Usable(schema)) => Ok(schema.clone()),
+            Some(Entry::Unusable(why)) => {
+                Err(DecodeError::StopTable(format!("the {part} has schema {id}, which {why}")))
+            }
+            Some(Entry::Unknown { since }) if since.elapsed() < UNKNOWN_FOR => {
+                Err(DecodeError::BadRecord(format!(
+                    "the {part} has schema id {id}, which the schema registry does not know; check that the \
+                 producer uses the same registry"
+                )))
+            }
+            _ => Err(DecodeError::NeedSchema(id)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_id_is_asked_for_again_after_a_while() {
+        let schemas = Schemas::default();
+        schemas.insert(7, Registered::Unknown);
+        assert!(schemas.contains(7));
+        let since = Instant::now() - UNKNOWN_FOR;
+        schemas.0.write().unwrap().entries.insert(7, (Entry::Unknown { since }, ENTRY_BYTES));
+        assert!(!schemas.contains(7));
+    }
+
+    #[test]
+    fn the_oldest_schemas_make_room() {
+        let schemas = Schemas::default();
+        for id in 1..=5 {
+            schemas.insert(id, Registered::JsonSchema("x".repeat(MAX_STORED_SCHEMA_BYTES / 4)));
+        }
+        assert_eq!([1, 2, 3, 4, 5].map(|id| schemas.contains(id)), [false, false, true, true, true]);
+    }
+}

@@ -1,0 +1,120 @@
+//! The fields of a row or a key, as a format found them.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::metadata::MetaField;
+use crate::types::kind::Kind;
+use crate::value::Value;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Field {
+    pub name: String,
+    pub kind: Kind,
+    /// The type as the source calls it, for the column's comment.
+    pub source_type: String,
+    pub optional: bool,
+    /// The schema's default, unless null, as `JsonConverter` would write it.
+    pub default: Option<String>,
+}
+
+impl Field {
+    pub fn new(name: &str, kind: Kind) -> Self {
+        Self { name: name.into(), source_type: kind.to_string(), kind, optional: true, default: None }
+    }
+}
+
+/// The fields of a row or a key. A plan is compiled for each layout.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    /// The schema's name, such as `shop.public.orders.Value`.
+    pub name: String,
+    /// Whether a schema gave the fields. Otherwise they are all that records have had so far.
+    pub has_schema: bool,
+    fields: Vec<Field>,
+    index: HashMap<String, usize>,
+    /// The fields that hold source metadata if the record is flattened.
+    metadata: Vec<(usize, MetaField)>,
+    id: u64,
+    version: u64,
+}
+
+impl Layout {
+    /// Of two fields with one name, the first counts.
+    pub fn new(name: &str, fields: Vec<Field>) -> Self {
+        let mut layout = Self { name: name.into(), has_schema: true, ..Self::without_schema() };
+        fields.into_iter().for_each(|field| layout.push(field));
+        layout
+    }
+
+    pub fn without_schema() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self {
+            name: String::new(),
+            has_schema: false,
+            fields: Vec::new(),
+            index: HashMap::new(),
+            metadata: Vec::new(),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            version: 0,
+        }
+    }
+
+    pub fn push(&mut self, field: Field) {
+        let at = self.fields.len();
+        self.index.entry(field.name.clone()).or_insert(at);
+        self.metadata.extend(MetaField::of_flattened_field(&field.name).map(|meta_field| (at, meta_field)));
+        self.fields.push(field);
+        self.version += 1;
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        if len < self.fields.len() {
+            self.fields.truncate(len);
+            self.index.retain(|_, at| *at < len);
+            self.metadata.retain(|(at, _)| *at < len);
+            self.version += 1;
+        }
+    }
+
+    #[inline]
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.index.get(name).copied()
+    }
+
+    pub fn metadata_fields(&self) -> &[(usize, MetaField)] {
+        &self.metadata
+    }
+
+    /// Its id and its version. The version changes with the fields.
+    #[inline]
+    pub fn identity(&self) -> (u64, u64) {
+        (self.id, self.version)
+    }
+}
+
+/// One value for each field of a layout.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub layout: &'a Layout,
+    pub values: &'a [Value<'a>],
+}
+
+impl<'a> Row<'a> {
+    pub fn get(&self, name: &str) -> Value<'a> {
+        self.layout.position(name).map_or(Value::Absent, |at| self.values[at])
+    }
+}
+
+/// A record's Kafka key.
+#[derive(Clone, Copy)]
+pub(crate) enum RecordKey<'a> {
+    Null,
+    Fields(Row<'a>),
+    /// Bytes that name no fields: a bare string or number, or something unreadable.
+    Opaque,
+}

@@ -1,0 +1,89 @@
+//! The source's fields, and the type that the stream gives each.
+
+use std::sync::Arc;
+
+use snowsink_model::Column;
+
+use crate::error::OptionsError;
+use crate::mapping::rules::{Rules, Source, root, same_name};
+use crate::options::DecodeOptions;
+use crate::types::kind::Kind;
+use crate::types::recorded::{kind_of, recorded_kind};
+use crate::types::time::Unit;
+
+/// All that is known of the source's fields.
+pub struct KnownFields<'a> {
+    columns: &'a [Column],
+    rules: Rules,
+}
+
+/// What the changelog or the configuration says of one field.
+pub struct Expected {
+    pub kind: Kind,
+    /// The stream has no schemas, so the column holds Debezium's encoding and not the value.
+    pub is_undecoded: bool,
+}
+
+impl<'a> KnownFields<'a> {
+    pub fn new(options: Arc<DecodeOptions>, columns: &'a [Column]) -> Result<Self, OptionsError> {
+        Ok(Self { columns, rules: Rules::new(options)? })
+    }
+
+    pub fn has_columns(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
+    /// Every field that the changelog or the options name. One may come twice.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let options = &self.rules.options;
+        let listed = options.key.iter().chain(&options.include).chain(&options.exclude);
+        (self.columns.iter().map(|column| root(&column.source_name)))
+            .chain(self.rules.columns.iter().flat_map(|rule| rule.fields()))
+            .chain(options.filters.iter().map(|filter| root(&filter.field)))
+            .chain(listed.map(String::as_str).filter(|name| !name.starts_with('^')))
+    }
+
+    /// `own` is the kind that a typed export gives the column.
+    pub fn expected(&self, name: &str, own: Option<&Kind>) -> Option<Expected> {
+        let rules = || self.rules.columns.iter();
+        let is_transformed = |column: &Column| {
+            rules().any(|rule| {
+                same_name(&rule.name, column.field().0) && (rule.mask.is_some() || rule.cast.is_some())
+            })
+        };
+        let is_exact =
+            self.columns.iter().any(|column| column.source_name == name && !same_name(&column.name, name));
+        let is_its = |column: &&Column| {
+            column.source_name == name || !is_exact && same_name(&column.source_name, name)
+        };
+        let (transformed, plain): (Vec<_>, Vec<_>) =
+            self.columns.iter().filter(is_its).partition(|column| is_transformed(column));
+        let own_type = own.and_then(Kind::column_type);
+        let column = plain.iter().find(|column| Some(column.ty) == own_type).or(plain.last());
+        let stored = match column {
+            Some(column) => kind_of(column),
+            None => transformed.iter().rev().find_map(|column| recorded_kind(column)),
+        };
+        let declares = |source: &Source| matches!(source, Source::Field(field) if same_name(field, name));
+        let declared = rules().filter(|rule| declares(&rule.source)).find_map(|rule| rule.declared.as_ref());
+        let kind = match (stored, declared) {
+            (Some(stored), Some(declared)) => stored.declared_as(declared).0,
+            (stored, declared) => stored.or(declared.cloned())?,
+        };
+        let is_undecoded =
+            declared.is_none() && column.is_some_and(|column| column.source_type.starts_with("inferred"));
+        Some(Expected { kind: as_written(kind), is_undecoded })
+    }
+}
+
+/// An export has digits where the stream has base64, and documents as text.
+pub fn as_written(kind: Kind) -> Kind {
+    match kind {
+        Kind::Decimal { scale, precision, .. } => Kind::Decimal { scale, precision, digits: true },
+        Kind::Time(_) => Kind::Time(Unit::Nano),
+        Kind::Array(items) => Kind::Array(Box::new(as_written(*items))),
+        Kind::Any => Kind::Json,
+        Kind::Bits => Kind::Bytes,
+        kind => kind,
+    }
+}

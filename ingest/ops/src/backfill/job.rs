@@ -1,0 +1,112 @@
+//! What a backfill is asked for, and what its files share.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use snowsink_decode::{Column, Key};
+use snowsink_engine::Route;
+use snowsink_engine::target::Target;
+use snowsink_tables::Keyless;
+use tokio::runtime::Handle;
+
+use crate::error::Result;
+use crate::export::{Destination, Export, ExportOptions};
+
+pub struct Backfill {
+    pub target: Arc<Target>,
+    pub route: Route,
+    pub options: ExportOptions,
+    /// Load files even if they have been loaded before.
+    pub again: bool,
+    pub progress: Arc<Progress>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    /// The rows of the files checked so far.
+    pub rows: AtomicU64,
+    pub rows_done: AtomicU64,
+    pub is_loading: AtomicBool,
+    pub is_refreshing: AtomicBool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct FileReport {
+    pub name: PathBuf,
+    pub rows: u64,
+    /// Rows that an earlier run had dealt with.
+    pub earlier: u64,
+    pub loaded: u64,
+    pub filtered: u64,
+    pub skipped: u64,
+    pub rescued: u64,
+    /// Rows that Snowflake did not store, and what it said of the last.
+    pub rejected: u64,
+    pub rejection: Option<String>,
+}
+
+/// What the files of one backfill share.
+pub struct Job<'a> {
+    pub backfill: &'a Backfill,
+    pub runtime: &'a Handle,
+    /// The table, with the columns that the files add.
+    pub planned: Destination,
+    pub warned: Mutex<HashSet<String>>,
+    pub has_failed: AtomicBool,
+}
+
+impl Job<'_> {
+    pub fn warn(&self, export: &Export, warning: &str) {
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.into()) {
+            tracing::warn!("{}", export.error(warning));
+        }
+    }
+
+    /// Finds the file's columns. Text is read to its end, since a corrected file would be a new one.
+    pub fn check(&mut self, export: &Export) -> Result<()> {
+        let Backfill { options, route, target, .. } = self.backfill;
+        export.warnings().iter().for_each(|warning| self.warn(export, warning));
+        let (mut batches, mut shape) = (export.read(0, &self.planned)?, None);
+        while let Some(next) = batches.next(target.settings.tuning.batch_bytes)? {
+            shape = (next.batch.rows.num_rows() > 0).then_some(next.batch.shape).or(shape);
+            if shape.is_some() && (options.lenient || !export.is_text()) {
+                break;
+            }
+        }
+        let Some(shape) = shape else {
+            self.warn(export, "there is no row to load");
+            return Ok(());
+        };
+
+        let known = &self.planned.columns;
+        let is_new = |column: &&Column| known.iter().all(|other| other.name != column.name);
+        let new: Vec<Column> = shape.columns.iter().filter(is_new).cloned().collect();
+        if !new.is_empty() && (export.is_text() || !known.is_empty()) {
+            let names: Vec<_> = new.iter().map(|column| format!("{} {}", column.name, column.ty)).collect();
+            let basis = match export.is_text() {
+                true => ". A type that is not declared under `columns` is taken from the values",
+                false => "",
+            };
+            self.warn(export, &format!("the table gains {}{basis}", names.join(", ")));
+        }
+        let is_lacking =
+            |name: &&str| !name.starts_with("__") && shape.columns.iter().all(|it| it.field().0 != *name);
+        let mut lacking: Vec<_> = known.iter().map(|column| column.field().0).filter(is_lacking).collect();
+        lacking.dedup();
+        if !lacking.is_empty() {
+            let keyless =
+                if shape.key == Key::Hash { ", so that later changes may not match them" } else { "" };
+            self.warn(
+                export,
+                &format!("there is no {}, which stays null in these rows{keyless}", lacking.join(", ")),
+            );
+        }
+        if shape.key == Key::Hash && route.spec.keyless != Keyless::Collapse && !known.is_empty() {
+            self.warn(export, "without a key, a row that is the same as one that the stream has brought is taken for that one");
+        }
+        self.planned.columns.extend(new);
+        Ok(())
+    }
+}

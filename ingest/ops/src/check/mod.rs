@@ -1,0 +1,141 @@
+//! Tries all that a run needs, and gives the fix for each failure. Only the probes change anything.
+
+mod account;
+mod grants;
+mod probe;
+mod records;
+mod report;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, stream};
+use snowsink_engine::source::Topics;
+use snowsink_snowflake::ObjectName;
+use snowsink_tables::{CurrentMode, TableSpec};
+
+pub use self::probe::names as probe_names;
+pub use self::report::{Entry, Level, Report};
+use crate::deployment::{Deployment, TABLES_AT_ONCE};
+use crate::error::Result;
+use crate::sample::{self, TableSample};
+use crate::source::Source;
+
+/// What the probes need to know of the checks.
+pub struct Checked {
+    /// `None` if signing in failed.
+    role: Option<String>,
+    modes: Vec<CurrentMode>,
+}
+
+/// `source` comes with the topics that a run would read, of whose partitions `sample_size` records are read at
+/// each end. `topics_are_chosen` says whether the configuration or the command line names any.
+pub fn run(
+    deployment: &Deployment,
+    source: Option<&(Source, Topics)>,
+    sample_size: u32,
+    topics_are_chosen: bool,
+    report: &mut Report,
+) -> Checked {
+    let topics = match source {
+        Some((source, wanted)) => records::list_topics(report, deployment, source, wanted),
+        None => {
+            report.add(Level::Skip, "source", "no `brokers` are set under [kafka], and no dump is given");
+            Vec::new()
+        }
+    };
+    let registry = &deployment.settings.registry;
+    if let Some(url) = registry.url()
+        && report.passed("registry", deployment.block_on(registry.ping())).is_some()
+    {
+        report.ok("registry", format!("{url} answers"));
+    }
+
+    let account = deployment.block_on(account::sign_in(report, &deployment.connection));
+    let ddl = account.is_some().then_some(&deployment.ddl);
+    let sampled = source.filter(|_| !topics.is_empty());
+    let samples = sampled.map(|(source, _)| sample::read(deployment, ddl, source, &topics, sample_size));
+    let samples = samples.and_then(|samples| report.passed("records", samples)).unwrap_or_default();
+
+    let specs = specs_in_use(deployment, &samples, topics_are_chosen);
+    let mut held = None;
+    if let Some(account) = &account {
+        held = deployment.block_on(grants::check(report, account, &specs));
+        deployment.block_on(account.check_warehouse(report, &specs));
+    }
+    records::check(report, &samples);
+    match held.filter(|held| held.reaches_schemas) {
+        Some(held) => check_objects(report, deployment, &held, &samples),
+        None => report.add(Level::Skip, "objects", "the schema cannot be looked at"),
+    }
+    Checked { role: account.map(|account| account.role), modes: specs.iter().map(TableSpec::mode).collect() }
+}
+
+impl Checked {
+    /// Runs the probes of these `names`, or all. When `interrupt` completes, no more are started; when it does so
+    /// again, those under way are abandoned.
+    pub async fn probe(
+        &self,
+        deployment: &Deployment,
+        names: &[String],
+        interrupt: impl AsyncFnMut(),
+        report: &mut Report,
+    ) -> Result<()> {
+        match &self.role {
+            Some(role) => probe::run(report, deployment, role, &self.modes, names, interrupt).await?,
+            None => report.add(Level::Skip, "probe", "it needs to sign in"),
+        }
+        Ok(())
+    }
+}
+
+/// One for each table that a run could write to, and for those that are yet to appear.
+fn specs_in_use(
+    deployment: &Deployment,
+    samples: &BTreeMap<ObjectName, TableSample>,
+    topics_are_chosen: bool,
+) -> Vec<TableSpec> {
+    let tables: BTreeSet<_> =
+        deployment.router.configured_tables().into_iter().chain(samples.keys().cloned()).collect();
+    let mut default = deployment.router.default_spec();
+    let more_may_come = tables.is_empty()
+        || topics_are_chosen
+            && (samples.is_empty() || !deployment.settings.kafka.topics.patterns().is_empty());
+    if !more_may_come {
+        // The default schema still gets the dead letters.
+        (default.current, default.history) = (CurrentMode::None, false);
+    }
+    tables.iter().map(|table| deployment.router.route_to(table).spec).chain([default]).collect()
+}
+
+/// Finds what exists in Snowflake and would be in a run's way.
+fn check_objects(
+    report: &mut Report,
+    deployment: &Deployment,
+    held: &grants::Held,
+    samples: &BTreeMap<ObjectName, TableSample>,
+) {
+    let looks = stream::iter(samples.values().filter(|sample| sample.stop.is_none())).map(async |sample| {
+        let spec = &sample.route.spec;
+        (spec, deployment.ddl.observe(spec).await, deployment.ddl.plan(spec, sample.first_rows()).await)
+    });
+    let looks: Vec<_> = deployment.block_on(looks.buffered(TABLES_AT_ONCE).collect());
+    let (mut statements, mut is_clear) = (0, !looks.is_empty());
+    for (spec, observed, planned) in looks {
+        if matches!(observed, Ok(Some(_))) {
+            is_clear &= held.check_existing(report, spec);
+        }
+        match planned
+            .map_err(|error| error.to_string())
+            .and_then(|(steps, problem)| problem.map_or(Ok(steps), Err))
+        {
+            Ok(steps) => statements += steps.len(),
+            Err(problem) => {
+                report.fail(&format!("table {}", spec.table.name), problem);
+                is_clear = false;
+            }
+        }
+    }
+    if is_clear {
+        report.ok("objects", format!("nothing is in the way; `snowsink plan` shows the {statements} statement(s) that a run starts with"));
+    }
+}

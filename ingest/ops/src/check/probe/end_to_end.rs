@@ -1,0 +1,141 @@
+//! Probes that take a few changes down snowsink's own path: its decoder, DDL, encoder and merge rules.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use snowsink_decode::{DecodeOptions, Decoder, Origin, Record, Schemas};
+use snowsink_snowflake::OpenOptions;
+use snowsink_snowflake::ndjson::Encoder;
+use snowsink_tables::queries::probes;
+use snowsink_tables::{CurrentMode, Ddl, TableSpec};
+
+use super::scratch::Finding::{Breaks, Differs, Untested};
+use super::scratch::{Finding, Judge, Outcome, Scratch, expect};
+
+const TOPIC: &str = "probe";
+const UNCHANGED: &str = "__debezium_unavailable_value";
+const ANOTHER_MODE: &str = "Set current = \"merge\" or \"task\"";
+
+/// A log position, an operation, a key and a value.
+type Change = (i64, &'static str, i64, &'static str);
+
+/// A truncate; then an update, a delete, and a TOAST placeholder whose value an earlier refresh has merged.
+const FIRST: &[Change] =
+    &[(1, "c", 9, "cut"), (2, "t", 0, ""), (3, "c", 1, "old"), (4, "c", 2, "gone"), (5, "c", 3, "kept")];
+const SECOND: &[Change] =
+    &[(6, "u", 1, "new"), (7, "d", 2, "gone"), (8, "u", 3, UNCHANGED), (9, "c", 4, "added")];
+const RESULT: &str = "1,new; 3,kept; 4,added";
+/// A resend, for which a refresh reads the changelog, and a key update whose placeholder takes a recursive query.
+const THIRD: &[Change] = &[(4, "c", 2, "gone"), (10, "d", 3, ""), (10, "c", 5, UNCHANGED)];
+const LAST_RESULT: &str = "1,new; 4,added; 5,kept";
+
+struct Table<'a> {
+    scratch: &'a Scratch,
+    spec: TableSpec,
+    ddl: Ddl,
+    decoder: Decoder,
+    offset: i64,
+}
+
+fn untested(problem: impl ToString) -> Finding {
+    Untested(problem.to_string())
+}
+
+impl<'a> Table<'a> {
+    /// With the first changes merged. A refusal of the current-state table is `refused`.
+    async fn new(scratch: &'a Scratch, spec: TableSpec, refused: fn(String) -> Finding) -> Outcome<Self> {
+        scratch.warehouse()?;
+        let origin = Origin { topic: TOPIC.into(), ..Origin::default() };
+        let decoder = Decoder::new(Arc::new(DecodeOptions::default()), origin, &[], Schemas::default());
+        let mut table = Self { scratch, spec, ddl: Ddl::new(scratch.session.sql()), decoder, offset: 0 };
+        table.load(FIRST).await?;
+        table.ddl.refresh(&table.spec).await.or_else_it(refused, ANOTHER_MODE)?;
+        Ok(table)
+    }
+
+    async fn load(&mut self, changes: &[Change]) -> Outcome {
+        for &(position, op, id, value) in changes {
+            self.offset += 1;
+            let row = json!({ "id": id, "v": value });
+            let (before, after) = match op {
+                "t" => (Value::Null, Value::Null),
+                "d" => (row, Value::Null),
+                _ => (Value::Null, row),
+            };
+            let source = json!({ "connector": "postgresql", "ts_ms": position, "lsn": position });
+            let (key, value) = (
+                json!({ "id": id }).to_string(),
+                json!({ "before": before, "after": after, "source": source, "op": op }).to_string(),
+            );
+            let key = (op != "t").then_some(key.as_bytes());
+            let record = Record {
+                offset: self.offset,
+                timestamp_ms: None,
+                key,
+                value: Some(value.as_bytes()),
+                headers: &(),
+            };
+            self.decoder.push(&record).map_err(untested)?;
+        }
+        let batch = self.decoder.finish();
+        self.ddl
+            .ensure(&self.spec, TOPIC, &batch.shape)
+            .await
+            .or_else_it(Breaks, "No changelog can be made")?;
+        let mut channel = self.scratch.open(OpenOptions::default()).await?;
+        let mut encoder = Encoder::new(self.scratch.session.sql().binary_format().await?);
+        for body in encoder.encode(&batch.rows, jiff::Timestamp::now().as_millisecond()).map_err(untested)? {
+            let token = body.last_offset.to_string();
+            channel.send(&channel.request_of(&token, body.bytes.into(), body.uncompressed_len)).await?;
+        }
+        channel.wait_for(&self.offset.to_string()).await.map(drop)
+    }
+
+    async fn rows(&self) -> Outcome<String> {
+        Ok(self.scratch.select(probes::select("ID, V", &self.spec.table)).await?)
+    }
+
+    async fn ends_right(mut self) -> Outcome {
+        for (changes, result) in [(SECOND, RESULT), (THIRD, LAST_RESULT)] {
+            self.load(changes).await?;
+            self.ddl.refresh(&self.spec).await.or_else_it(Breaks, ANOTHER_MODE)?;
+            expect(&self.rows().await?, result, Breaks, ANOTHER_MODE)?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn refresh_query(scratch: &Scratch) -> Outcome {
+    Table::new(scratch, scratch.spec.clone(), Breaks).await?.ends_right().await
+}
+
+pub async fn incremental_query(scratch: &Scratch) -> Outcome {
+    let spec = TableSpec { current: CurrentMode::DynamicQuery, history: true, ..scratch.spec.clone() };
+    Table::new(scratch, spec, Breaks).await?.ends_right().await
+}
+
+pub async fn stable_text(scratch: &Scratch) -> Outcome {
+    let table = Table::new(scratch, scratch.spec.clone(), Untested).await?;
+    // As a new process would see it.
+    let (steps, _) = Ddl::new(scratch.session.sql()).plan(&table.spec, None).await?;
+    let actions: Vec<_> = steps.into_iter().map(|step| step.action).collect();
+    expect(
+        &actions.join("; "),
+        "",
+        Breaks,
+        &format!("Each periodic check would do that without need. {ANOTHER_MODE}"),
+    )
+}
+
+pub async fn lost_changes(scratch: &Scratch) -> Outcome {
+    const CONSEQUENCE: &str =
+        "A table that was suspended for longer than the retention needs `snowsink rebuild`";
+    let mut table = Table::new(scratch, scratch.spec.clone(), Untested).await?;
+    table.load(SECOND).await?;
+    // Retention cannot be made to pass, but a gap in change tracking loses changes in the same way.
+    for is_on in [false, true] {
+        scratch.sql(probes::set_change_tracking(&table.spec.changelog(), is_on)).await?;
+    }
+    table.ddl.refresh(&table.spec).await.or_else_it(Differs, CONSEQUENCE)?;
+    expect(&table.rows().await?, RESULT, Breaks, CONSEQUENCE)
+}

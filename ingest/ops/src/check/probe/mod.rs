@@ -1,0 +1,135 @@
+//! `check --probe`: one experiment for each row of docs/assumptions.md that an account can settle in minutes.
+
+mod dynamic;
+mod end_to_end;
+mod scratch;
+mod statements;
+mod streaming;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::{StreamExt, stream};
+use scratch::{Finding, Outcome, Scratch};
+use snowsink_tables::CurrentMode::{self, Dynamic, DynamicQuery, Merge, Task};
+
+use super::report::{Level, Report};
+use crate::deployment::Deployment;
+use crate::error::{Error, Result};
+
+/// Most of a probe's time is spent waiting for a commit or a refresh.
+const PROBES_AT_ONCE: usize = 8;
+
+struct Probe {
+    /// The assumption's name, in lower case with hyphens.
+    name: &'static str,
+    claim: &'static str,
+    /// The modes that rest on it. Empty means all.
+    modes: &'static [CurrentMode],
+    run: fn(&Scratch) -> LocalBoxFuture<'_, Outcome>,
+}
+
+macro_rules! probes {
+    ($($name:literal, $modes:expr, $run:path, $claim:literal;)*) => {
+        &[$(Probe { name: $name, claim: $claim, modes: &$modes, run: |scratch| Box::pin($run(scratch)) }),*]
+    };
+}
+
+const PROBES: &[Probe] = probes! {
+    "pipe-sees-new-columns", [], streaming::pipe_sees_new_columns, "a reopened channel loads an added column";
+    "reopen-for-columns", [], streaming::reopen_for_columns, "a channel that stays open does not";
+    "binary-format", [], streaming::binary_format, "a pipe reads binary values as the account's parameter says";
+    "exact-decimals", [], streaming::exact_decimals, "numbers of 38 digits load exactly";
+    "omitted-key", [], streaming::omitted_key, "a key that is left out gives SQL NULL";
+    "status-batch", [], streaming::status_batch, "one request tells the status of 100 channels";
+    "body-size", [], streaming::body_size, "a request of nearly 4 MB, and 16 MB before compression, loads";
+    "resend", [], streaming::resend, "a request that is sent twice is stored once";
+    "reopen", [], streaming::reopen, "an open fences the last writer, and the token that it shows is final";
+    "patient-open", [], streaming::patient_open, "an open can be told to wait for uncommitted rows";
+    "rejected-rows", [], streaming::rejected_rows, "a row that does not cast is counted, and the others load";
+    "live-changelog", [], streaming::live_changelog, "new comments leave channels valid";
+    "refresh-query", [Dynamic], end_to_end::refresh_query, "snowsink's own dynamic table ends with the right rows";
+    "stable-text", [Dynamic, DynamicQuery], end_to_end::stable_text, "a dynamic table's text stays as it is";
+    "lost-changes", [Dynamic], end_to_end::lost_changes, "a refresh that has lost its changes says so";
+    "incremental-query", [DynamicQuery], end_to_end::incremental_query, "the dynamic_query and history tables refresh incrementally";
+    "alter-continues", [Dynamic], dynamic::alter_continues, "CREATE OR ALTER goes on from the last refresh";
+    "clone-backfill", [Dynamic], dynamic::clone_backfill, "a table that is backfilled from its clone misses no change";
+    "alter-lag", [Dynamic], dynamic::alter_lag, "ALTER changes the lag and the warehouse";
+    "alter-comment", [Dynamic], dynamic::alter_comment, "ALTER changes the comment";
+    "upstream-column", [Dynamic], dynamic::upstream_column, "a refresh survives a new column in its source";
+    "refresh-waits", [Dynamic], dynamic::refresh_waits, "a refresh waits until the lag calls for it";
+    "scheduling-state", [Dynamic], dynamic::scheduling_state, "SHOW tells RUNNING from SUSPENDED";
+    "variant-array", [], statements::variant_array, "ARRAY_CONTAINS takes a VARIANT that holds an array";
+    "comments", [], statements::comments, "long comments come back whole";
+    "initial-rows", [Merge, Task], statements::initial_rows, "a new stream has data when its table has rows";
+    "stream-columns", [Merge, Task], statements::stream_columns, "a stream has an added column at once";
+    "concurrent-merges", [Merge, Task], statements::concurrent_merges, "two merges of one stream apply each row once";
+    "missing-warehouse", [], statements::missing_warehouse, "SHOW works while the warehouse is missing";
+};
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    PROBES.iter().map(|probe| probe.name)
+}
+
+/// Runs the probes of these `names`, or all, in the default schema. `modes` are those in use.
+pub async fn run(
+    report: &mut Report,
+    deployment: &Deployment,
+    role: &str,
+    modes: &[CurrentMode],
+    names: &[String],
+    mut interrupt: impl AsyncFnMut(),
+) -> Result<()> {
+    let scratch = Scratch::new(deployment);
+    tracing::info!("probing as {role}, in scratch objects named {}_*", scratch.spec.table.name);
+    let chosen = PROBES
+        .iter()
+        .enumerate()
+        .filter(|(_, probe)| names.is_empty() || names.iter().any(|name| name == probe.name));
+    let is_interrupted = std::cell::Cell::new(false);
+    // Probes under way are left to end, as a statement in flight could create an object after the clean-up.
+    let chosen = chosen.take_while(|_| !is_interrupted.get());
+    let outcomes = stream::iter(chosen)
+        .map(async |(number, probe)| (probe, (probe.run)(&scratch.for_probe(number)).await));
+    let mut outcomes = outcomes.buffered(PROBES_AT_ONCE);
+    loop {
+        tokio::select! {
+            next = outcomes.next() => match next {
+                Some((probe, outcome)) => probe.report(report, outcome, modes),
+                None => break,
+            },
+            () = interrupt() => match is_interrupted.replace(true) {
+                false => tracing::info!("stopping after the probes under way; a second signal cleans up at once"),
+                true => break,
+            },
+        }
+    }
+    drop(outcomes);
+    match scratch.clean_up().await {
+        Ok(count) => report.ok("probe", format!("its {count} scratch object(s) are dropped")),
+        Err(error) => {
+            report.fail("probe", format!("scratch objects may be left: {error}"));
+            report.fix(format!("drop all whose names start with {}", scratch.spec.table));
+        }
+    }
+    if is_interrupted.get() {
+        return Err(Error::Interrupted);
+    }
+    Ok(())
+}
+
+impl Probe {
+    fn report(&self, report: &mut Report, outcome: Outcome, modes: &[CurrentMode]) {
+        let is_used = self.modes.is_empty() || self.modes.iter().any(|mode| modes.contains(mode));
+        let (level, text) = match outcome {
+            Ok(()) => (Level::Ok, self.claim.into()),
+            Err(Finding::Differs(text)) => (Level::Warn, format!("differs: {text}")),
+            Err(Finding::Breaks(text)) if is_used => (Level::Fail, format!("does not hold: {text}")),
+            Err(Finding::Breaks(text)) => {
+                (Level::Warn, format!("does not hold, in a mode that no table uses: {text}"))
+            }
+            Err(Finding::Untested(text)) => {
+                (if is_used { Level::Warn } else { Level::Skip }, format!("not tested: {text}"))
+            }
+        };
+        report.add(level, &format!("probe {}", self.name), text);
+    }
+}

@@ -1,0 +1,221 @@
+//! What the probes share: scratch names, statements, channels, and the way to say what they found.
+
+use std::time::{Duration, Instant};
+
+use backon::{ConstantBuilder, Retryable};
+use snowsink_snowflake::{
+    Append, ChannelStatus, Connection, Error, ObjectName, OpenOptions, Remedy, Rows, Session,
+};
+use snowsink_tables::queries::probes;
+use snowsink_tables::{DdlError, TableSpec};
+use uuid::Uuid;
+
+use crate::deployment::Deployment;
+
+/// A new pipe has been seen to take 19 s for its first commit.
+const TIMEOUT: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_millis(300);
+const CHANNEL: &str = "PROBE";
+/// A missing privilege or warehouse, which says nothing about an assumption.
+const NOT_ALLOWED: [&str; 3] = ["003001", "000606", "002043"];
+
+pub enum Finding {
+    /// Snowflake behaves otherwise, and snowsink copes.
+    Differs(String),
+    /// Snowflake behaves otherwise, and the user must act.
+    Breaks(String),
+    Untested(String),
+}
+
+pub type Outcome<T = ()> = Result<T, Finding>;
+
+/// Outside of [`Judge::or_else_it`], an error is one of the experiment's set-up.
+impl From<Error> for Finding {
+    fn from(error: Error) -> Self {
+        Self::Untested(error.to_string())
+    }
+}
+
+impl From<DdlError> for Finding {
+    fn from(error: DdlError) -> Self {
+        Self::Untested(error.to_string())
+    }
+}
+
+/// Marks the step that an assumption is about.
+pub trait Judge<T> {
+    fn or_else_it(self, finding: fn(String) -> Finding, consequence: &str) -> Outcome<T>;
+}
+
+impl<T> Judge<T> for Result<T, Error> {
+    fn or_else_it(self, finding: fn(String) -> Finding, consequence: &str) -> Outcome<T> {
+        self.map_err(|error| {
+            let is_no_answer = error.remedy() == Remedy::Retry
+                || error.sql_code().is_some_and(|code| NOT_ALLOWED.contains(&code));
+            if is_no_answer { error.into() } else { finding(format!("{error}. {consequence}")) }
+        })
+    }
+}
+
+impl<T> Judge<T> for Result<T, DdlError> {
+    fn or_else_it(self, finding: fn(String) -> Finding, consequence: &str) -> Outcome<T> {
+        match self {
+            Err(DdlError::Statement { cause, .. }) => Err(cause).or_else_it(finding, consequence),
+            other => Ok(other?),
+        }
+    }
+}
+
+pub fn expect(found: &str, wanted: &str, finding: fn(String) -> Finding, consequence: &str) -> Outcome {
+    if found == wanted {
+        Ok(())
+    } else {
+        Err(finding(format!("found [{found}] in place of [{wanted}]. {consequence}")))
+    }
+}
+
+#[derive(Clone)]
+pub struct Scratch {
+    pub session: Session,
+    pub connection: Connection,
+    /// Default settings. The name of every scratch object starts with the table's.
+    pub spec: TableSpec,
+}
+
+impl Scratch {
+    pub fn new(deployment: &Deployment) -> Self {
+        let defaults = deployment.router.default_spec();
+        let name = format!("SNOWSINK_PROBE_{:012X}", Uuid::new_v4().as_u128() >> 80);
+        let spec = TableSpec {
+            warehouse: defaults.warehouse.clone(),
+            ..TableSpec::new(defaults.table.sibling(name))
+        };
+        Self { session: deployment.session.clone(), connection: deployment.connection.clone(), spec }
+    }
+
+    /// One probe's own part of the names.
+    pub fn for_probe(&self, number: usize) -> Self {
+        Self {
+            spec: TableSpec { table: self.name(&format!("{number:02}")), ..self.spec.clone() },
+            ..self.clone()
+        }
+    }
+
+    pub fn name(&self, suffix: &str) -> ObjectName {
+        self.spec.table.sibling(format!("{}_{suffix}", self.spec.table.name))
+    }
+
+    pub fn warehouse(&self) -> Outcome<String> {
+        self.spec.warehouse.clone().ok_or_else(|| Finding::Untested("no `warehouse` is set".into()))
+    }
+
+    pub async fn sql(&self, statement: String) -> Result<Rows, Error> {
+        self.session.sql().execute(&statement).await
+    }
+
+    /// The result as text, with commas between values and semicolons between rows.
+    pub async fn select(&self, query: String) -> Result<String, Error> {
+        let rows = self.sql(query).await?;
+        let row = |row: snowsink_snowflake::Row<'_>| {
+            row.texts().map(|cell| cell.unwrap_or("NULL".into())).collect::<Vec<_>>().join(",")
+        };
+        Ok(rows.iter().map(row).collect::<Vec<_>>().join("; "))
+    }
+
+    /// The scratch objects of one kind, such as `TABLES`.
+    pub async fn show(&self, kinds: &str) -> Result<Rows, Error> {
+        self.sql(probes::show(kinds, &self.spec.table)).await
+    }
+
+    /// Goes by the names, so that it also finds what a failed probe has left.
+    pub async fn clean_up(&self) -> Result<usize, Error> {
+        let (mut dropped, mut failure) = (0, None);
+        for kind in ["DYNAMIC TABLE", "STREAM", "PIPE", "TABLE"] {
+            let shown = self.show(&format!("{kind}S")).await?;
+            for name in shown
+                .iter()
+                .filter_map(|row| row.get("name"))
+                .filter(|name| name.starts_with(&self.spec.table.name))
+            {
+                failure =
+                    failure.or(self.sql(probes::drop(kind, &self.spec.table.sibling(name))).await.err());
+                dropped += 1;
+            }
+        }
+        failure.map_or(Ok(dropped), Err)
+    }
+
+    /// Opens the channel of [`TableSpec::pipe`], and waits for a pipe that is too new to be known.
+    pub async fn open(&self, options: OpenOptions) -> Result<Channel<'_>, Error> {
+        let (streaming, pipe, began) = (self.session.streaming(), self.spec.pipe(), Instant::now());
+        let may_pass = |error: &Error| {
+            matches!(error.remedy(), Remedy::Retry | Remedy::Reopen | Remedy::RepairObjects)
+                && began.elapsed() < TIMEOUT
+        };
+        let backoff = ConstantBuilder::new().with_delay(POLL * 3).without_max_times();
+        let opened =
+            (|| streaming.open(&pipe, CHANNEL, options.clone())).retry(backoff).when(may_pass).await?;
+        Ok(Channel { scratch: self, continuation: opened.continuation, at_open: opened.status })
+    }
+}
+
+pub struct Channel<'a> {
+    scratch: &'a Scratch,
+    continuation: String,
+    pub at_open: ChannelStatus,
+}
+
+impl Channel<'_> {
+    pub fn request(&self, token: &str, ndjson: &str) -> Outcome<Append> {
+        let body = zstd::bulk::compress(ndjson.as_bytes(), 1)
+            .map_err(|error| Finding::Untested(error.to_string()))?;
+        Ok(self.request_of(token, body, ndjson.len()))
+    }
+
+    pub fn request_of(&self, token: &str, body: Vec<u8>, uncompressed_len: usize) -> Append {
+        Append {
+            body: body.into(),
+            uncompressed_len,
+            continuation: self.continuation.clone(),
+            start_token: token.into(),
+            end_token: token.into(),
+            request_id: Uuid::new_v4(),
+            retry_count: 0,
+        }
+    }
+
+    pub async fn send(&mut self, request: &Append) -> Result<(), Error> {
+        self.continuation =
+            self.scratch.session.streaming().append(&self.scratch.spec.pipe(), CHANNEL, request).await?;
+        Ok(())
+    }
+
+    pub async fn status(&self) -> Result<ChannelStatus, Error> {
+        let mut statuses =
+            self.scratch.session.streaming().statuses(&self.scratch.spec.pipe(), &[CHANNEL.into()]).await?;
+        Ok(statuses.remove(CHANNEL).unwrap_or_default())
+    }
+
+    pub async fn wait_for(&self, token: &str) -> Outcome<ChannelStatus> {
+        let began = Instant::now();
+        loop {
+            match self.status().await {
+                Ok(status) if status.committed_token.as_deref() == Some(token) => return Ok(status),
+                Ok(status) if status.remedy().is_some() => {
+                    return Err(Finding::Untested(format!("the channel became {}", status.code)));
+                }
+                Err(error) if error.remedy() != Remedy::Retry => return Err(error.into()),
+                _ if began.elapsed() > TIMEOUT => {
+                    return Err(Finding::Untested(format!("no commit within {} s", TIMEOUT.as_secs())));
+                }
+                _ => tokio::time::sleep(POLL).await,
+            }
+        }
+    }
+
+    /// Sends the rows and waits for their commit.
+    pub async fn load(&mut self, token: &str, ndjson: &str) -> Outcome<ChannelStatus> {
+        self.send(&self.request(token, ndjson)?).await?;
+        self.wait_for(token).await
+    }
+}

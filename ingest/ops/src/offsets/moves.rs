@@ -1,0 +1,197 @@
+//! Moves partitions to chosen offsets: checks every move, and only then makes them.
+
+use serde::Serialize;
+use snowsink_engine::{ChannelRole, Fault, GroupOffset, Offsets, Token, channel_name};
+use snowsink_snowflake::OpenOptions;
+use snowsink_tables::queries::changelog::LastOffsets;
+
+use super::survey::{Survey, TopicPositions};
+use crate::deployment::Deployment;
+use crate::error::{Context, Error, Result, refuse};
+use crate::position::{Position, known_tokens};
+use crate::retry::with_retry;
+use crate::source::{Partition, Source};
+
+#[derive(Default)]
+pub struct MoveOptions {
+    /// Allows going back over records that the changelog has.
+    pub reread: bool,
+    /// The offsets have started over, though the topic looks the same.
+    pub new_epoch: bool,
+    pub dry_run: bool,
+}
+
+/// A partition that was set, or in a dry run would be.
+#[derive(Serialize)]
+pub struct Moved {
+    table: String,
+    topic: String,
+    partition: i32,
+    token_before: Option<i64>,
+    epoch: u32,
+    next: i64,
+    earliest: i64,
+    end: i64,
+}
+
+struct Move<'a> {
+    surveyed: &'a TopicPositions,
+    partition: &'a Partition,
+    position: &'a Position,
+    next: i64,
+    epoch: u32,
+}
+
+/// `wanted` has the first offset to be read of each partition that is to move.
+pub fn make(survey: &Survey, wanted: &Offsets, options: &MoveOptions) -> Result<Vec<Moved>> {
+    let Survey { source, deployment, .. } = survey;
+    if !options.dry_run {
+        refuse_members(source, &deployment.settings.name, "stop every snowsink process first")?;
+    }
+    let mut moves = Vec::new();
+    for surveyed in &survey.topics {
+        if surveyed.topic.partitions.iter().any(|partition| wanted.contains_key(&partition.at)) {
+            let rows = deployment.block_on(last_offsets(deployment, surveyed))?;
+            moves.extend(plan(surveyed, rows.as_ref(), wanted, options)?);
+        }
+    }
+    if !options.dry_run && !moves.is_empty() {
+        // First, since Kafka refuses it if a sink has started meanwhile.
+        if let Source::Kafka(cluster, _) = source {
+            let offsets =
+                moves.iter().map(|it| (it.partition.at.clone(), it.group_offset(deployment))).collect();
+            let committed = cluster.set_group_offsets(&offsets).map_err(Error::input);
+            committed.context("cannot commit the group's offsets; is a sink running?")?;
+        }
+        for it in moves.iter().filter(|it| it.position.has_pipe) {
+            it.report_rejected_rows();
+            let set = deployment.block_on(with_retry(async || it.set_token(deployment).await));
+            set.context(format!("{} is half set; run this command again before the sink", it.partition.at))?;
+        }
+    }
+    Ok(moves.iter().map(Move::report).collect())
+}
+
+pub fn refuse_members(source: &Source, group: &str, fix: &str) -> Result<()> {
+    let Source::Kafka(cluster, _) = source else { return Ok(()) };
+    match cluster.members(group).map_err(Error::input)?.len() {
+        0 => Ok(()),
+        members => refuse!(
+            "the consumer group {group:?} has {members} member(s); {fix}. One that was killed stays a member \
+             until its session times out"
+        ),
+    }
+}
+
+fn plan<'a>(
+    surveyed: &'a TopicPositions,
+    rows: Option<&LastOffsets>,
+    wanted: &Offsets,
+    options: &MoveOptions,
+) -> Result<Vec<Move<'a>>> {
+    let identity = &surveyed.topic.identity;
+    let known: Vec<Token> = known_tokens(&surveyed.positions).collect();
+    let in_rows = rows.into_iter().flat_map(LastOffsets::keys).map(|(_, epoch)| *epoch);
+    let highest = known.iter().map(|token| token.epoch).chain(in_rows).max();
+    let of_this_log =
+        known.iter().filter(|token| token.identity.is_same_log(identity)).map(|token| token.epoch);
+    let topic_epoch = match of_this_log.max() {
+        Some(epoch) if !options.new_epoch => epoch,
+        None if known.is_empty() && !options.new_epoch => highest.unwrap_or(0),
+        _ => highest.map_or(0, |epoch| epoch + 1),
+    };
+
+    let mut moves = Vec::new();
+    for (partition, position) in surveyed.partitions() {
+        let Partition { at, earliest, end, .. } = partition;
+        let Some(&next) = wanted.get(at) else { continue };
+        if !(*earliest..=*end).contains(&next) {
+            refuse!("{at} can go on at offsets {earliest} to {end}, and not at {next}; nothing was set");
+        }
+        if identity.is_dump() && !position.has_pipe {
+            refuse!(
+                "{at} has no pipe yet, and a dump has no consumer group to hold its position; nothing was set"
+            );
+        }
+        let stored = position.newest();
+        let elsewhere = stored.as_ref().filter(|token| !token.identity.is_same_log(identity));
+        let epoch = topic_epoch.max(elsewhere.map_or(0, |token| token.epoch + 1));
+        let last_row = match rows {
+            Some(rows) => rows.get(&(at.partition, epoch)).copied(),
+            None => (stored.iter().chain(position.group.iter().map(|group| &group.token)))
+                .find_map(|token| (token.epoch == epoch).then_some(token.offset)),
+        };
+        if let Some(last) = last_row.filter(|last| *last >= next && !options.reread) {
+            refuse!(
+                "the changelog has {at} up to offset {last}, so going on at {next} would double rows; nothing \
+                 was set. Add `--reread` to allow that, or `--new-epoch` if these are other records at the same \
+                 offsets"
+            );
+        }
+        moves.push(Move { surveyed, partition, position, next, epoch });
+    }
+    Ok(moves)
+}
+
+/// `None` if the changelog cannot be read, as without a warehouse.
+async fn last_offsets(deployment: &Deployment, surveyed: &TopicPositions) -> Result<Option<LastOffsets>> {
+    match deployment.topic_rows(&surveyed.route.spec, &surveyed.topic.name).await?.last_offsets().await {
+        Err(error) if error.sql_code().is_some() => {
+            Ok(surveyed.positions.iter().all(|position| !position.has_pipe).then(LastOffsets::new))
+        }
+        offsets => Ok(Some(offsets?)),
+    }
+}
+
+impl Move<'_> {
+    fn token(&self) -> Token {
+        let offset = if self.position.has_pipe { self.next - 1 } else { -1 };
+        Token { chosen: true, ..Token::new(offset, self.surveyed.topic.identity.clone(), self.epoch) }
+    }
+
+    fn group_offset(&self, deployment: &Deployment) -> GroupOffset {
+        let target = Some(deployment.settings.target_of(&self.surveyed.route.spec));
+        GroupOffset { next: self.next, token: Token { target, ..self.token() } }
+    }
+
+    /// The new token counts them as known, so no run would.
+    fn report_rejected_rows(&self) {
+        for (role, status) in &self.position.channels {
+            let known = self.position.token(*role).map_or(0, |token| token.rejected);
+            if status.rows_error_count > known {
+                let (rows, changelog) =
+                    (status.rows_error_count - known, self.surveyed.route.spec.changelog());
+                tracing::warn!(
+                    "{}: Snowflake rejected {rows} row(s). They are in ERROR_TABLE({changelog}), if the table has ERROR_LOGGING",
+                    self.partition.at
+                );
+            }
+        }
+    }
+
+    async fn set_token(&self, deployment: &Deployment) -> Result<(), Fault> {
+        let (pipe, first) = (self.surveyed.route.spec.pipe(), ChannelRole::Shard(0));
+        let name = |role| channel_name(&deployment.settings.name, &self.partition.at, role);
+        let rejected = self.position.status(first).map_or(0, |status| status.rows_error_count);
+        let offset_token = Some(Token { rejected, ..self.token() }.to_string());
+        let streaming = deployment.session.streaming();
+        streaming.open(&pipe, &name(first), OpenOptions { offset_token, ..OpenOptions::default() }).await?;
+        for (role, _) in self.position.channels.iter().filter(|(role, _)| *role != first) {
+            streaming.drop_channel(&pipe, &name(*role)).await?;
+        }
+        Ok(())
+    }
+
+    fn report(&self) -> Moved {
+        Moved {
+            table: self.surveyed.route.spec.table.name.clone(),
+            topic: self.surveyed.topic.name.clone(),
+            partition: self.partition.at.partition,
+            token_before: self.position.newest().map(|token| token.offset),
+            epoch: self.epoch,
+            next: self.next,
+            earliest: self.partition.earliest,
+            end: self.partition.end,
+        }
+    }
+}

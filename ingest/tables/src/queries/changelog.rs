@@ -1,0 +1,131 @@
+//! The rows that a topic has streamed into a changelog.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use snowsink_model::meta::{EPOCH, IS_STREAMED};
+use snowsink_snowflake::quote::{like, literal};
+use snowsink_snowflake::{Error, ObjectName, Rows, SqlClient};
+
+use super::fetch::{self, cell};
+use crate::spec::TableSpec;
+
+/// The highest offset, by partition and epoch.
+pub type LastOffsets = HashMap<(i32, u32), i64>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LastRow {
+    pub epoch: u32,
+    pub offset: i64,
+    pub hash: Option<i128>,
+    pub source_ts_ms: Option<i64>,
+}
+
+/// The highest values among a partition's rows. Snapshot rows count only for the offset.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StoredOrder {
+    pub source_ts_ms: Option<i64>,
+    pub source_position: Option<i128>,
+    pub offset: Option<i64>,
+}
+
+/// Needs no warehouse.
+pub async fn has_rows(sql: &SqlClient, spec: &TableSpec) -> Result<bool, Error> {
+    let changelog = spec.changelog();
+    let (schema, like) = (changelog.quoted_schema(), like(&changelog.name));
+    let tables = fetch::rows(sql, &format!("SHOW TABLES LIKE {like} IN SCHEMA {schema}")).await?;
+    let table = tables.iter().find(|row| row.get("name") == Some(&changelog.name));
+    Ok(table.and_then(|row| row.get("rows")).is_some_and(|rows| rows != "0"))
+}
+
+/// One topic's rows in a changelog.
+#[derive(Clone)]
+pub struct TopicRows {
+    sql: SqlClient,
+    changelog: ObjectName,
+    of_topic: String,
+    has_epochs: bool,
+}
+
+impl TopicRows {
+    /// Rows from before a table was shared have no `__TOPIC`. `owns_unnamed` says whether they are this topic's.
+    pub fn new(sql: &SqlClient, spec: &TableSpec, topic: &str, owns_unnamed: bool) -> Self {
+        let unnamed = if owns_unnamed { " OR __TOPIC IS NULL" } else { "" };
+        let of_topic = format!("(__TOPIC = {}{unnamed})", literal(topic));
+        Self { sql: sql.clone(), changelog: spec.changelog(), of_topic, has_epochs: true }
+    }
+
+    /// For [`last_offsets`](Self::last_offsets) of Popsink's changelogs, which lack `__TOPIC` and `__EPOCH`.
+    pub fn of_popsink(sql: &SqlClient, spec: &TableSpec) -> Self {
+        Self { sql: sql.clone(), changelog: spec.changelog(), of_topic: "TRUE".into(), has_epochs: false }
+    }
+
+    /// Leaves out backfills, whose offsets are not Kafka's.
+    async fn select(&self, columns: &str, partitions: &str, rest: &str) -> Result<Rows, Error> {
+        let Self { sql, changelog, of_topic, .. } = self;
+        let condition = format!("__PARTITION {partitions} AND {of_topic} AND {IS_STREAMED}");
+        fetch::rows(sql, &format!("SELECT {columns} FROM {changelog} WHERE {condition} {rest}")).await
+    }
+
+    pub async fn last_offsets(&self) -> Result<LastOffsets, Error> {
+        let keys = if self.has_epochs { format!("__PARTITION, {EPOCH}") } else { "__PARTITION".into() };
+        let rows =
+            self.select(&format!("MAX(__OFFSET), {keys}"), ">= 0", &format!("GROUP BY {keys}")).await?;
+        let mut last = LastOffsets::new();
+        for row in &rows.data {
+            let (Some(offset), Some(partition)) = (cell(row, 0), cell(row, 1)) else { continue };
+            // A null epoch is epoch 0, so two groups may fall together.
+            let highest = last.entry((partition, cell(row, 2).unwrap_or(0))).or_insert(offset);
+            *highest = offset.max(*highest);
+        }
+        Ok(last)
+    }
+
+    /// A row that names the topic is later than any that does not.
+    pub async fn last_row(&self, partition: i32) -> Result<Option<LastRow>, Error> {
+        let columns = "__EPOCH, __OFFSET, __HASH, __SOURCE_TS_MS";
+        let last = "ORDER BY __TOPIC NULLS LAST, __EPOCH DESC NULLS LAST, __OFFSET DESC LIMIT 1";
+        let rows = self.select(columns, &format!("= {partition}"), last).await?;
+        Ok(rows.data.first().and_then(|row| {
+            Some(LastRow {
+                epoch: cell(row, 0).unwrap_or(0),
+                offset: cell(row, 1)?,
+                hash: cell(row, 2),
+                source_ts_ms: cell(row, 3),
+            })
+        }))
+    }
+
+    /// Offsets count only in `epoch`.
+    pub async fn stored_order(&self, partition: i32, epoch: Option<u32>) -> Result<StoredOrder, Error> {
+        let columns = format!(
+            "MAX(IFF(__OP = 'R', NULL, __SOURCE_TS_MS)), MAX(IFF(__OP = 'R', NULL, __SOURCE_POS)), \
+             MAX(IFF(COALESCE(__EPOCH, 0) = {}, __OFFSET, NULL))",
+            epoch.map_or(-1, i64::from)
+        );
+        let rows = self.select(&columns, &format!("= {partition}"), "").await?;
+        let row = rows.data.first().map_or(&[][..], |row| row);
+        Ok(StoredOrder { source_ts_ms: cell(row, 0), source_position: cell(row, 1), offset: cell(row, 2) })
+    }
+
+    /// With all their columns.
+    pub async fn in_range(&self, partition: i32, epoch: u32, offsets: &Range<i64>) -> Result<Rows, Error> {
+        let Range { start, end } = offsets;
+        let range =
+            format!("AND COALESCE(__EPOCH, 0) = {epoch} AND __OFFSET >= {start} AND __OFFSET < {end}");
+        self.select("*", &format!("= {partition}"), &range).await
+    }
+
+    /// Those of `offsets` that have a row. There must be at least one to ask for.
+    pub async fn stored_offsets(
+        &self,
+        partition: i32,
+        epoch: u32,
+        offsets: &[i64],
+    ) -> Result<HashSet<i64>, Error> {
+        let Self { sql, changelog, of_topic, .. } = self;
+        let records = fetch::at_offsets(partition, epoch, offsets);
+        let query = format!("SELECT __OFFSET FROM {changelog} WHERE {of_topic} AND {records}");
+        Ok(fetch::first_column(&fetch::rows_if_any(sql, &query).await?))
+    }
+}

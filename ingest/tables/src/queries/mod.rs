@@ -1,0 +1,10 @@
+//! The statements that the engine and the commands send, apart from the DDL that [`Ddl`](crate::Ddl) plans.
+
+pub mod account;
+pub mod backfill;
+pub mod changelog;
+pub mod current;
+pub mod dead_letters;
+mod fetch;
+pub mod grants;
+pub mod probes;
