@@ -225,7 +225,7 @@ class TestRejectedRows:
         rig.kafka.produce(self.good_bad_good(rig))
         sink = rig.start()
         sink.wait_until(lambda: metric(sink, "rejected_rows_total") == 1, "the count")
-        assert "rejected 1 row(s) among offsets 0 to 2" in sink.log and "ERROR_TABLE(" in sink.log
+        assert "rejected 1 row(s), which become dead letters" in sink.log
         [dropped] = rig.emulator.admin("SELECT * FROM ERROR_TABLE(ITEMS_APPEND)")
         assert "-1" in json.dumps(dropped)
         rig.emulator.control("invalidate")
@@ -243,6 +243,34 @@ class TestRejectedRows:
         sink.kill()
         rig.emulator.control("commit")
         assert "Snowflake rejected 1 row(s)" in rig.once(config)
+        assert listed(rig) == [(1, "waiting")]
+
+    @pytest.mark.parametrize("shards", [1, 3])
+    def test_a_rejected_delete_is_a_dead_letter_that_keeps_its_table_in_doubt_until_replayed(self, rig, shards):
+        config = [DYNAMIC, defaults(channels_per_partition=shards)]
+        rig.add(3)
+        rig.once(config)
+        rig.kafka.produce([change("d", {"id": 2}, ts_ms=START_MS + 10), *rig.events(1)])
+        assert "is in doubt: it has dead letters" in rig.once(config)
+        [letter] = printed(rig.command("dead-letters"))
+        assert letter["offset"] == 3 and "Snowflake rejected the row" in letter["reason"]
+        assert replay(rig, config=config, code=1) == []
+        assert "in doubt" in rig.command("verify", config=config, code=1).stdout
+
+        rig.expire_records(5)
+        rig.emulator.admin("ALTER TABLE ITEMS_APPEND ALTER COLUMN NAME DROP NOT NULL")
+        assert replay(rig, config=config) == [(3, "replayed")]
+        assert rig.ids("ITEMS") == [1, 3, 4]
+        assert "in doubt" not in rig.once(config)
+        rig.command("verify", config=config)
+
+    def test_a_rejected_row_that_cannot_be_identified_stops_its_partition(self, rig):
+        rig.kafka.produce(self.good_bad_good(rig))
+        for _ in range(2):
+            log = rig.once({"snowflake": {"warehouse": "ABSENT"}}, code=1)
+            assert "does not tell which" in log and "Give the role a warehouse" in log
+        rig.once()
+        assert listed(rig) == [(1, "waiting")]
 
     def test_by_option_a_rejected_row_stops_its_table_in_every_run(self, rig, tmp_path):
         records, stop = self.good_bad_good(rig), [QUICK, defaults(on_rejected_row="stop")]
@@ -253,3 +281,14 @@ class TestRejectedRows:
         rig.emulator.run("--from", dump, config=QUICK)
         rig.emulator.run("--from", dump, config=stop)
         rig.assert_exact()
+
+
+@pytest.mark.parametrize("on_bad_record", ["table", "topic"])
+def test_a_dead_letter_before_the_first_row_puts_the_table_in_doubt(rig, on_bad_record):
+    rig.kafka.create("letters")
+    config = [DYNAMIC, defaults(on_bad_record=on_bad_record), {"dead_letters": {"topic": rig.kafka.topic("letters")}}]
+    rig.kafka.produce([GARBAGE])
+    if on_bad_record == "table":
+        rig.once(config)
+    rig.add(1)
+    assert "is in doubt: it has dead letters" in rig.once(config)

@@ -1,7 +1,7 @@
 """Measures the release binary between real Kafka and the emulator. Prints one JSON line for each result.
 
 Parts: a workload (schemas, schemaless, avro, narrow, sparse, escapes, large, 500-topics), scale, workers,
-backfill, stripes, many-topics, stall or refresh. Without any, it runs them all. Linux only.
+backfill, stripes, many-topics, stall, memory or refresh. Without any, it runs them all. Linux only.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from . import backfill, chart, cost, refresh, timing
+from . import backfill, chart, cost, memory, refresh, timing
 from .cost import WORKLOADS, Figures
 from .rig import Rig
 
@@ -26,6 +26,7 @@ OTHERS: dict[str, Callable[[Rig, int], Figures]] = {
     "stripes": timing.stripes,
     "many-topics": lambda rig, _: timing.many_topics(rig),
     "stall": lambda rig, _: timing.stall(rig),
+    "memory": lambda rig, _: memory.figures(rig),
 }
 
 

@@ -133,6 +133,12 @@ class Rig:
 
     def plant_token(self, pipe: str, channel: str, token: str) -> None:
         """Opens a channel as another program would."""
+        self._channel_request("PUT", pipe, channel, {"offset_token": token})
+
+    def drop_channel(self, pipe: str, channel: str) -> None:
+        self._channel_request("DELETE", pipe, channel, {})
+
+    def _channel_request(self, method: str, pipe: str, channel: str, body: dict[str, str]) -> None:
         emulator = self.emulator
         form = {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "scope": "127.0.0.1"}
         signed = {"Authorization": f"Bearer {self._jwt()}", "Content-Type": "application/x-www-form-urlencoded"}
@@ -140,7 +146,7 @@ class Rig:
         path = f"/v2/streaming/databases/LOCAL/schemas/PUBLIC/pipes/{pipe}/channels/{channel}"
         plain = "application/json"
         headers = {"Authorization": f"Bearer {scoped.decode()}", "Content-Type": plain, "Accept": plain}
-        status, reply = emulator.http("PUT", path, json.dumps({"offset_token": token}).encode(), headers)
+        status, reply = emulator.http(method, path, json.dumps(body).encode(), headers)
         assert status == 200, (scoped, reply)
 
     def _jwt(self) -> str:

@@ -7,8 +7,15 @@ use snowsink_decode::{Column, Counts, OrderState, Shape};
 use snowsink_snowflake::ndjson::Body;
 
 use crate::resume::LastRow;
-use crate::token::LogIdentity;
+use crate::token::{LogIdentity, RecordId};
 use crate::topic::TopicPartition;
+
+/// What a token remembers of the records before an offset.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Checkpoint {
+    pub order: OrderState,
+    pub record: Option<RecordId>,
+}
 
 /// Where a reader starts, and what it must know of the rows before.
 #[derive(Debug, Clone, PartialEq)]
@@ -26,12 +33,26 @@ pub struct ReadPlan {
     pub shards: usize,
     /// The first record must make this row, which the changelog has, and is then left out.
     pub expect: Option<LastRow>,
+    /// A record that was read before. The source must not have another in its place.
+    pub known: Option<RecordId>,
+    pub is_dump: bool,
 }
 
 impl Default for ReadPlan {
     fn default() -> Self {
-        let (from, epoch, partitions, order, columns, expect) = Default::default();
-        Self { from, epoch, partitions, order, columns, committed: vec![-1], shards: 1, expect }
+        let (from, epoch, partitions, order, columns, expect, known, is_dump) = Default::default();
+        Self {
+            from,
+            epoch,
+            partitions,
+            order,
+            columns,
+            committed: vec![-1],
+            shards: 1,
+            expect,
+            known,
+            is_dump,
+        }
     }
 }
 
@@ -47,6 +68,10 @@ pub enum Report {
     },
     /// The first record is not the one that `ReadPlan::expect` describes.
     Unexpected,
+    /// The source does not have `ReadPlan::known` at this offset.
+    Replaced {
+        offset: i64,
+    },
     /// The table cannot go on past the batches so far.
     Stopped(String),
 }
@@ -67,8 +92,8 @@ pub struct EncodedBatch {
     /// It goes on shard 0 after all earlier batches have committed, and later ones wait for its commit.
     pub barrier: bool,
     pub dead_letters: Vec<DeadLetter>,
-    /// The decoder's state before each offset that a token or the group may resume from, in offset order.
-    pub orders: Vec<(i64, OrderState)>,
+    /// For each offset that a token or the group may resume from, in offset order.
+    pub checkpoints: Vec<(i64, Checkpoint)>,
     pub stats: BatchStats,
 }
 

@@ -39,6 +39,10 @@ impl Settings {
         format!("{}/{}", self.account, self.dead_letter_table)
     }
 
+    pub(crate) fn dead_letter_pipe(&self) -> ObjectName {
+        snowsink_tables::queries::dead_letters::pipe_of(&self.dead_letter_table)
+    }
+
     /// What the group's commits for this table say they were made for.
     pub fn target_of(&self, spec: &TableSpec) -> String {
         short_hash(&format!("{}/{}", self.account, spec.changelog()))

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use snowsink_decode::OrderState;
+use snowsink_decode::{OrderState, Record};
 use snowsink_snowflake::ChannelStatus;
+use twox_hash::XxHash3_64;
 
 /// The most channels that one partition can be spread over.
 pub const MAX_SHARDS: usize = 16;
@@ -51,8 +52,38 @@ impl fmt::Display for LogIdentity {
     }
 }
 
-/// `v2;offset=41;topic=…;cluster=…;epoch=0;rejected=0`. Unknown fields are ignored. Version 1 is the same
-/// without `order` and `floor_order`.
+/// Tells a record from another at the same offset, as in a log that was replaced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RecordId {
+    pub offset: i64,
+    hash: u32,
+}
+
+impl RecordId {
+    /// A change event ends in its source position and time, and this much of it is quick to hash.
+    const TAIL_BYTES: usize = 240;
+
+    /// A dump need not have timestamps, so there the whole value counts instead.
+    pub fn of(record: &Record<'_>, is_dump: bool) -> Self {
+        let (key, value) = (record.key.unwrap_or_default(), record.value.unwrap_or_default());
+        let (time, hashed) = match is_dump {
+            true => (None, value),
+            false => (record.timestamp_ms, &value[value.len().saturating_sub(Self::TAIL_BYTES)..]),
+        };
+        let numbers = time.unwrap_or(0) as u64 ^ ((value.len() as u64) << 44);
+        let hash = XxHash3_64::oneshot(hashed) ^ XxHash3_64::oneshot_with_seed(numbers, key);
+        Self { offset: record.offset, hash: hash as u32 }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (offset, hash) = text.split_once(':')?;
+        let offset = offset.parse().ok().filter(|offset| (0..i64::MAX).contains(offset))?;
+        Some(Self { offset, hash: u32::from_str_radix(hash, 16).ok()? })
+    }
+}
+
+/// `v3;offset=41;topic=…;cluster=…;epoch=0;rejected=0`. Unknown fields are ignored, and earlier versions only lack
+/// some.
 ///
 /// The consumer group's commits carry one as their metadata too.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -62,8 +93,14 @@ pub struct Token {
     pub identity: LogIdentity,
     /// How often the topic has been recreated.
     pub epoch: u32,
-    /// The channel's `rows_error_count` that has been reported already.
+    /// The channel's `rows_error_count` that has been dealt with.
     pub rejected: u64,
+    /// Any further rejected rows lie above this offset.
+    pub checked: Option<i64>,
+    /// The last record that was read, which must still be there when reading goes on.
+    pub record: Option<RecordId>,
+    /// How many partitions the topic had at its first load, if its beginning had expired by then. Otherwise 0.
+    pub expired_partitions: u32,
     /// How many channels the partition is spread over.
     pub shards: usize,
     /// With shards: every one of them has committed all its rows up to this offset.
@@ -99,6 +136,9 @@ impl Token {
             identity,
             epoch,
             rejected: 0,
+            checked: None,
+            record: None,
+            expired_partitions: 0,
             shards: 1,
             floor: None,
             chosen: false,
@@ -112,11 +152,20 @@ impl Token {
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v2;offset={};topic={}", self.offset, self.identity.topic)?;
+        write!(f, "v3;offset={};topic={}", self.offset, self.identity.topic)?;
         if !self.identity.cluster.is_empty() {
             write!(f, ";cluster={}", self.identity.cluster)?;
         }
         write!(f, ";epoch={};rejected={}", self.epoch, self.rejected)?;
+        if let Some(checked) = self.checked {
+            write!(f, ";checked={checked}")?;
+        }
+        if let Some(RecordId { offset, hash }) = self.record {
+            write!(f, ";record={offset}:{hash:08x}")?;
+        }
+        if self.expired_partitions > 0 {
+            write!(f, ";expired={}", self.expired_partitions)?;
+        }
         if self.shards > 1 {
             write!(f, ";stripes={}", self.shards)?;
         }
@@ -155,7 +204,7 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, TokenError> {
         let error = |problem: &str| TokenError { text: text.into(), problem: problem.into() };
         let mut fields = text.split(';');
-        if !matches!(fields.next(), Some("v1" | "v2")) {
+        if !matches!(fields.next(), Some("v1" | "v2" | "v3")) {
             return Err(error("was written by another program, or by a later snowsink"));
         }
         let (mut offset, mut topic) = (None, None);
@@ -166,6 +215,9 @@ impl FromStr for Token {
             match key {
                 "offset" => offset = Some(position()?),
                 "floor" => token.floor = Some(position()?),
+                "checked" => token.checked = Some(position()?),
+                "record" => token.record = Some(RecordId::parse(value).ok_or_else(bad)?),
+                "expired" => token.expired_partitions = value.parse().map_err(|_| bad())?,
                 "topic" => topic = Some(value),
                 "cluster" => token.identity.cluster = value.into(),
                 "epoch" => token.epoch = value.parse().ok().filter(|n| *n < u32::MAX).ok_or_else(bad)?,
@@ -195,7 +247,7 @@ mod tests {
     #[test]
     fn the_stored_form_is_pinned() {
         let mut token = Token::new(41, LogIdentity::kafka("Mk;3=", 0xabc), 2);
-        let text = "v2;offset=41;topic=00000000000000000000000000000abc;cluster=Mk_3_;epoch=2;rejected=0";
+        let text = "v3;offset=41;topic=00000000000000000000000000000abc;cluster=Mk_3_;epoch=2;rejected=0";
         assert_eq!(token.to_string(), text);
         assert_eq!(text.parse(), Ok(token.clone()));
 
@@ -205,9 +257,25 @@ mod tests {
 
         (token.order, token.floor_order) =
             (Some(OrderState::after_rows(Some(9), None, None)), Some(OrderState::default()));
-        let text = "v2;offset=41;topic=dump;epoch=2;rejected=0;stripes=4;floor=7;order=9,,,0,0,0,,,,,0,0,0,0;floor_order=,,,0,0,0,,,,,0,0,0,0";
-        assert_eq!(token.to_string(), text);
-        assert_eq!(text.parse(), Ok(token));
+        let version_2 = "v2;offset=41;topic=dump;epoch=2;rejected=0;stripes=4;floor=7;order=9,,,0,0,0,,,,,0,0,0,0;floor_order=,,,0,0,0,,,,,0,0,0,0";
+        assert_eq!(version_2.parse(), Ok(token.clone()));
+        assert_eq!(token.to_string(), version_2.replace("v2", "v3"));
+
+        let (key, value) = (Some(&b"key"[..]), Some(&[b'v'; 300][..]));
+        let record = Record { offset: 42, timestamp_ms: Some(1_700_000_000_000), key, value, headers: &() };
+        for (is_dump, hash) in [(false, "535c9284"), (true, "HASH2")] {
+            let record = Some(RecordId::of(&record, is_dump));
+            let token = Token {
+                checked: Some(30),
+                record,
+                expired_partitions: 3,
+                ..Token::new(41, LogIdentity::dump(), 0)
+            };
+            let text =
+                format!("v3;offset=41;topic=dump;epoch=0;rejected=0;checked=30;record=42:{hash};expired=3");
+            assert_eq!(token.to_string(), text);
+            assert_eq!(text.parse(), Ok(token));
+        }
     }
 
     #[test]
@@ -217,7 +285,7 @@ mod tests {
 
     #[test]
     fn foreign_and_broken_tokens_are_refused() {
-        for text in ["41", "v3;offset=1;topic=dump", "v1;topic=dump", "v1;offset=x;topic=dump", "v1;offset=1"]
+        for text in ["41", "v4;offset=1;topic=dump", "v1;topic=dump", "v1;offset=x;topic=dump", "v1;offset=1"]
         {
             assert!(text.parse::<Token>().is_err(), "{text}");
         }

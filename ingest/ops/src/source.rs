@@ -42,7 +42,7 @@ impl Source {
         match self {
             Self::Kafka(cluster, _) => kafka_topics(cluster, wanted),
             Self::Dump(dump) => {
-                let ends = dump.ends(wanted).map_err(Error::input)?;
+                let ends = dump.ranges(wanted)?.into_iter().map(|(at, range)| (at, range.end)).collect();
                 by_topic(&Offsets::new(), ends, HashMap::new(), |_| Ok(LogIdentity::dump()))
             }
         }

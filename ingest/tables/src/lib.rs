@@ -8,6 +8,7 @@
 mod columns;
 mod comment;
 mod converge;
+mod doubt;
 mod error;
 mod health;
 mod migrations;
@@ -22,6 +23,7 @@ mod spec;
 mod sql;
 mod validate;
 
+pub use doubt::Doubt;
 pub use error::{DdlError, InvalidSpec};
 pub use health::{Health, Status};
 pub use observe::Execute;

@@ -7,6 +7,7 @@ use snowsink_model::{Column, Key, Shape, meta};
 
 use crate::comment::{Definition, ObjectComment, Owner};
 use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
+use crate::doubt::Doubt;
 use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
 use crate::health::{Health, Status, health};
 use crate::observe::{Changelog, Execute, Kind, Observer};
@@ -171,6 +172,32 @@ impl<S: Execute> Ddl<S> {
     pub async fn show_first_rows(&self, spec: &TableSpec) -> Result<(), DdlError> {
         let is_due = std::mem::take(&mut lock(&self.table(spec).memory).awaits_first_rows);
         if is_due && spec.mode().is_dynamic() { self.refresh(spec).await } else { Ok(()) }
+    }
+
+    /// Without a changelog, this process records the doubt when it makes one.
+    pub async fn raise_doubt(&self, spec: &TableSpec, doubt: Doubt) -> Result<(), DdlError> {
+        let table = self.table(spec);
+        let _turn = table.changing.lock().await;
+        let mut since_ms = now_ms();
+        // Another process may have cleared it by a clock that is ahead.
+        loop {
+            lock(&table.memory).source.traits.doubts.insert(doubt.cause().into(), since_ms);
+            match self.settle_in_turn(spec, None, context()).await?.source.cleared.get(doubt.cause()) {
+                Some(cleared_ms) if *cleared_ms >= since_ms => since_ms = cleared_ms + 1,
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    /// The time of the doubt's latest sign, if it stands.
+    pub async fn doubt_since(&self, spec: &TableSpec, doubt: Doubt) -> Result<Option<i64>, DdlError> {
+        Ok(self.settle(spec, context()).await?.doubts.get(doubt.cause()).copied())
+    }
+
+    /// A sign that is later than `since_ms` keeps the doubt standing.
+    pub async fn end_doubt(&self, spec: &TableSpec, doubt: Doubt, since_ms: i64) -> Result<(), DdlError> {
+        lock(&self.table(spec).memory).source.cleared.insert(doubt.cause().into(), since_ms);
+        self.settle(spec, context()).await.map(drop)
     }
 
     /// Takes the user's word that `T` is right, and gives the doubts that it had.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::Retryable;
-use snowsink_snowflake::Remedy;
 use snowsink_tables::TableSpec;
 use tokio::task::JoinSet;
 
@@ -14,11 +13,10 @@ use crate::backoff::retry_policy;
 use crate::batch::DeadLetterBatch;
 use crate::budget::Budget;
 use crate::channel_name::{ChannelRole, channel_name};
-use crate::fault::Fault;
 use crate::monitor::Monitor;
 use crate::partition::{Action, Event};
 use crate::source::{PartitionId, SourceAdmin};
-use crate::target::{ConnectRequest, Snowflake, connect};
+use crate::target::{Connector, Snowflake};
 use crate::topic::Offsets;
 use crate::worker::{Address, Assignment, Command};
 
@@ -46,18 +44,13 @@ impl<S: Snowflake> Services<S> {
         let tell_worker = |command| (self.tell_worker)(address.id, command);
         let answer = move |event| inbox.send(Message::Partition(address, event));
         match action {
-            Action::Connect { shards, has_rows, after_fault } => {
-                let (reply, metadata) = tokio::sync::oneshot::channel();
-                self.admin.metadata(&at, Box::new(move |metadata| drop(reply.send(metadata))));
-                let evidence = async move {
-                    let metadata =
-                        metadata.await.map_err(|_| Fault::new(Remedy::Retry, "the source is closed"))?;
-                    let metadata = metadata.map_err(|error| Fault::new(Remedy::Retry, error))?;
-                    let request =
-                        ConnectRequest { at, metadata, shards, has_rows, after_fault, asked_at: now };
-                    connect(&*snowflake, &route.spec, request).await.map(Box::new)
-                };
-                owned.requests.spawn(async move { answer(Event::Connected(evidence.await)) });
+            Action::Connect(request) => {
+                let admin = self.admin.clone();
+                owned.requests.spawn(async move {
+                    let connector =
+                        Connector { snowflake: &*snowflake, admin: &*admin, route: &route, at: &at };
+                    answer(Event::Connected(connector.connect(request, now).await.map(Box::new)));
+                });
             }
             // DDL is not cut short when the generation ends.
             Action::Ensure { shape, as_of_ms } => {
@@ -143,10 +136,11 @@ impl<S: Snowflake> Services<S> {
     }
 
     /// Checks and repairs a current-state table now and again. A finite run leaves the first check to its end.
-    pub(super) fn start_maintenance(&self, spec: TableSpec, tasks: &mut JoinSet<()>) {
+    pub(super) fn start_maintenance(&self, spec: TableSpec) -> JoinSet<()> {
         let (snowflake, inbox) = (self.snowflake.clone(), self.inbox.clone());
         let interval = snowflake.settings().tuning.check_interval;
         let mut wait = if self.until.is_some() { interval } else { Duration::ZERO };
+        let mut tasks = JoinSet::new();
         tasks.spawn(async move {
             loop {
                 tokio::time::sleep(wait).await;
@@ -161,5 +155,6 @@ impl<S: Snowflake> Services<S> {
                 inbox.send(Message::CurrentState(spec.table.clone(), health));
             }
         });
+        tasks
     }
 }

@@ -208,8 +208,8 @@ impl<S: Snowflake> Coordinator<S> {
                 self.offsets_done += owned.position.map_or(0, |before| (offset.next - before).max(0) as u64);
                 (owned.position, owned.stuck_since) = (Some(offset.next), None);
                 table.has_changelog |= offset.token.offset >= 0;
-                if offset.token.offset >= 0 && table.maintenance.is_empty() {
-                    self.services.start_maintenance(owned.route.spec.clone(), &mut table.maintenance);
+                if offset.token.offset >= 0 && table.is_check_due(now) {
+                    table.maintenance = self.services.start_maintenance(owned.route.spec.clone());
                 }
             }
             match action {

@@ -30,6 +30,8 @@ pub struct TableStatus {
     pub is_polling: bool,
     /// Why all its partitions have stopped.
     pub halted: Option<String>,
+    has_new_dead_letters: bool,
+    checked_for_dead_letters: Option<Instant>,
     good: u64,
     bad: u64,
     warned: HashSet<String>,
@@ -54,6 +56,8 @@ impl TableStatus {
             in_snapshot: false,
             is_polling: false,
             halted: None,
+            has_new_dead_letters: false,
+            checked_for_dead_letters: None,
             good: 0,
             bad: 0,
             warned: HashSet::new(),
@@ -118,15 +122,14 @@ impl TableStatus {
                     tracing::debug!(table = self.name(), "{at}: {cause}; retrying");
                 }
             }
-            Notice::Rejected { rows, after, upto, message } => {
+            Notice::Rejected { rows, message } => {
                 totals.rejected += rows;
+                (self.good, self.bad) = (self.good.saturating_sub(rows), self.bad + rows);
+                self.has_new_dead_letters = true;
+                let cause = message.as_deref().unwrap_or("it gives no cause");
                 tracing::error!(
                     table = self.name(),
-                    "{at}: Snowflake rejected {rows} row(s) among offsets {} to {upto} ({}). They are in \
-                     ERROR_TABLE({}), if the table has ERROR_LOGGING",
-                    after + 1,
-                    message.as_deref().unwrap_or("it gives no cause"),
-                    self.route.spec.changelog(),
+                    "{at}: Snowflake rejected {rows} row(s), which become dead letters ({cause})"
                 );
             }
         }
@@ -157,9 +160,17 @@ impl TableStatus {
 
     pub fn committed(&mut self, stats: &BatchStats) {
         self.report.totals.add(stats);
+        self.has_new_dead_letters |= stats.bad > 0;
         if stats.good > 0 {
             self.in_snapshot = stats.counts.reads >= stats.good;
         }
+    }
+
+    /// Whether to start the maintenance, or to start it again so that it finds the doubt of new dead letters at once.
+    pub fn is_check_due(&mut self, now: Instant) -> bool {
+        self.maintenance.is_empty()
+            || std::mem::take(&mut self.has_new_dead_letters)
+                && is_time(&mut self.checked_for_dead_letters, LOG_SPACING, now)
     }
 
     /// Keeps the totals, and clears what [`Self::add_to_report`] sums up.

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use snowsink_decode::{Column, OrderState, Shape};
+use snowsink_decode::{Column, Shape};
 
 use super::protocol::Action;
-use crate::batch::{DeadLetter, EncodedBatch, holds};
+use crate::batch::{Checkpoint, DeadLetter, EncodedBatch, holds};
 use crate::channel_writer::ChannelWriter;
 use crate::resume::{Basis, Start};
 use crate::token::{GroupOffset, Token};
@@ -22,12 +22,12 @@ pub enum Need {
     Reopen,
 }
 
-/// The decoder's state before some offsets, lowest first. Never empty.
+/// Each after its offset, lowest first. Never empty.
 #[derive(Debug)]
-struct Orders(VecDeque<(i64, OrderState)>);
+struct Checkpoints(VecDeque<(i64, Checkpoint)>);
 
-impl Orders {
-    fn before(&self, next: i64) -> OrderState {
+impl Checkpoints {
+    fn before(&self, next: i64) -> Checkpoint {
         self.0[self.0.partition_point(|(offset, _)| *offset <= next).saturating_sub(1)].1
     }
 
@@ -60,17 +60,18 @@ pub struct Generation {
     storing: usize,
     pub store_at: Option<Instant>,
     read_upto: Option<i64>,
-    orders: Orders,
+    checkpoints: Checkpoints,
     shards: usize,
 }
 
 impl Generation {
     pub fn new(start: Start, channels: Vec<ChannelWriter>, columns_at_open: Vec<Column>) -> Self {
+        let record = start.known.filter(|known| Some(known.offset) < start.from);
         Self {
             // A position that rests on a record yet to be checked must not reach the group.
             read_upto: start.from.filter(|_| start.expect.is_none()),
             shards: start.committed.len(),
-            orders: Orders([(i64::MIN, start.order)].into()),
+            checkpoints: Checkpoints([(i64::MIN, Checkpoint { order: start.order, record })].into()),
             start,
             channels,
             columns_at_open,
@@ -89,8 +90,8 @@ impl Generation {
     }
 
     pub fn push(&mut self, mut batch: EncodedBatch, now: Instant) {
-        self.orders.forget_below(self.durable().unwrap_or(i64::MIN));
-        self.orders.0.extend(batch.orders.drain(..));
+        self.checkpoints.forget_below(self.durable().unwrap_or(i64::MIN));
+        self.checkpoints.0.extend(batch.checkpoints.drain(..));
         self.read_upto = self.read_upto.max(Some(batch.next));
         self.waiting_bytes += batch.dead_letters.iter().map(DeadLetter::bytes).sum::<usize>();
         self.dead_letters.extend(batch.dead_letters.drain(..));
@@ -138,7 +139,8 @@ impl Generation {
     }
 
     fn base_token(&self) -> Token {
-        Token::new(-1, self.start.identity.clone(), self.start.epoch)
+        let Start { identity, epoch, expired_partitions, .. } = &self.start;
+        Token { expired_partitions: *expired_partitions, ..Token::new(-1, identity.clone(), *epoch) }
     }
 
     pub fn group_offset(&self) -> Option<GroupOffset> {
@@ -148,10 +150,17 @@ impl Generation {
             return None;
         }
         let chosen = self.start.basis == Basis::Chosen && offset == self.start.last_row();
-        let order = Some(self.orders.before(next));
+        let Checkpoint { order, record } = self.checkpoints.before(next);
         Some(GroupOffset {
             next,
-            token: Token { offset, shards: self.shards, chosen, order, ..self.base_token() },
+            token: Token {
+                offset,
+                shards: self.shards,
+                chosen,
+                order: Some(order),
+                record,
+                ..self.base_token()
+            },
         })
     }
 
@@ -186,13 +195,15 @@ impl Generation {
                 // While shards catch up after a restart, a barrier can lie below shard 0's token.
                 offset: offset.max(self.offset_of(channel.last_token())),
                 rejected: channel.status().rows_error_count,
+                checked: Some(floor),
                 shards: batch.shards,
                 floor: (batch.shards > 1).then_some(if batch.barrier { offset } else { floor }),
                 ..self.base_token()
             };
             let (start_token, mut end_token) = (token(body.first_offset), token(body.last_offset));
-            end_token.order = Some(self.orders.before(end_token.offset + 1));
-            end_token.floor_order = end_token.floor.map(|floor| self.orders.before(floor + 1));
+            let Checkpoint { order, record } = self.checkpoints.before(end_token.offset + 1);
+            (end_token.order, end_token.record) = (Some(order), record);
+            end_token.floor_order = end_token.floor.map(|floor| self.checkpoints.before(floor + 1).order);
             self.channels[shard].push(body, start_token, end_token, read_at);
         }
     }

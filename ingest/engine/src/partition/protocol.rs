@@ -9,6 +9,7 @@ use crate::batch::{DeadLetter, ReadPlan, Report};
 use crate::channel_writer::{Commit, Request};
 use crate::fault::Fault;
 use crate::resume::ResumeEvidence;
+use crate::target::Connect;
 use crate::token::{GroupOffset, LogIdentity};
 
 #[derive(Debug)]
@@ -40,12 +41,8 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum Action {
-    /// Open at least `shards` channels if the pipe exists, and gather what tells where to resume.
-    Connect {
-        shards: usize,
-        has_rows: bool,
-        after_fault: bool,
-    },
+    /// Open the channels if the pipe exists, and gather what tells where to resume.
+    Connect(Connect),
     /// Run the DDL that rows of this shape need. `as_of_ms` is when the source had the shape, so that a lagging
     /// partition cannot bring back an old key.
     Ensure {
@@ -78,11 +75,9 @@ pub enum Action {
 pub enum Notice {
     Warning(String),
     Retrying(String),
-    /// Snowflake dropped `rows` rows whose offsets lie in `after + 1..=upto`.
+    /// Snowflake dropped so many rows, the last for this reason.
     Rejected {
         rows: u64,
-        after: i64,
-        upto: i64,
         message: Option<String>,
     },
     Committed(Commit),

@@ -13,6 +13,7 @@ use crate::batch::{ReadPlan, Report};
 use crate::channel_writer::{ChannelLimits, ChannelWriter};
 use crate::fault::Fault;
 use crate::resume::{self, Basis, LastRow, Refusal, ResumeEvidence, SET_OFFSETS, Start};
+use crate::target::{Connect, Uncommitted};
 use crate::token::{GroupOffset, LogIdentity};
 
 /// The wait after a refusal that someone may mend in Snowflake, such as a missing grant.
@@ -65,6 +66,10 @@ pub struct PartitionWriter {
     overtaken: u32,
     /// For each shard, the count of rejected rows that has been reported.
     reported_rejected: Vec<u64>,
+    /// The changelog was seen empty, and nothing has been sent since.
+    is_known_new: bool,
+    /// What the next open does with the rows that Snowflake has accepted.
+    uncommitted: Uncommitted,
     group_offset: Option<GroupOffset>,
     memory_is_tight: bool,
     actions: VecDeque<(u32, Action)>,
@@ -84,6 +89,8 @@ impl PartitionWriter {
             highest_sent: None,
             overtaken: 0,
             reported_rejected: Vec::new(),
+            is_known_new: false,
+            uncommitted: Uncommitted::Await,
             group_offset: None,
             memory_is_tight: false,
             actions: VecDeque::new(),
@@ -188,6 +195,8 @@ impl PartitionWriter {
             Err(Refusal::ForNow(reason)) => return self.fail(reason, Some(now + RETRY_AFTER_REFUSAL)),
             Err(Refusal::UntilTheUserActs(reason)) => return self.fail(reason, None),
         };
+        self.is_known_new = (self.is_known_new || evidence.is_empty) && start.last_row() < 0;
+        self.uncommitted = Uncommitted::Await;
         if self.is_overtaken_too_often(&start) {
             let reason = "another writer keeps using this partition's channel. Stop the other deployment, or \
                           give it a `name` of its own";
@@ -202,7 +211,8 @@ impl PartitionWriter {
                 self.recover(repair("the changelog or its pipe is missing"), now)
             }
             Phase::Running(current) if current.continues_at(&start, channels.len()) => {
-                current.start.basis = start.basis;
+                (current.start.basis, current.start.expired_partitions) =
+                    (start.basis, start.expired_partitions);
                 current.reopened(channels, columns);
                 if current.cannot_send() {
                     self.recover(repair("the changelog has lost a column"), now);
@@ -223,11 +233,24 @@ impl PartitionWriter {
                     committed: start.committed.clone(),
                     shards: self.config.shards,
                     expect: start.expect.clone(),
+                    known: start.known,
+                    is_dump: start.identity.is_dump(),
                 })));
                 self.phase = Phase::Running(Box::new(Generation::new(start, channels, columns)));
             }
         }
-        self.report_rejections(-1, now);
+        self.report_rejections();
+        // No later token may be sent, as it would record these rows as known.
+        let has_rejected = |channel: &ChannelWriter| {
+            channel.status().rows_error_count > channel.committed().map_or(0, |it| it.rejected)
+        };
+        if self.config.stop_on_rejected_row
+            && self.current().is_some_and(|it| it.channels.iter().any(has_rejected))
+        {
+            let reason = "Snowflake rejected rows, and `on_rejected_row` is \"stop\". They are dead letters now. To go on, \
+                          run with \"warn\" until the next row has been sent";
+            self.fail(reason.into(), None);
+        }
     }
 
     fn is_overtaken_too_often(&mut self, start: &Start) -> bool {
@@ -251,6 +274,8 @@ impl PartitionWriter {
         if let Some(Err(fault)) = current.channels.get_mut(shard).map(|channel| channel.appended(result, now))
         {
             self.retry_or_recover(fault, now);
+            // The earlier requests may be fine, and if each lost reply discarded them, none might ever commit.
+            self.uncommitted = Uncommitted::Await;
         }
     }
 
@@ -264,8 +289,6 @@ impl PartitionWriter {
             Ok(statuses) => statuses,
             Err(fault) => return self.retry_or_recover(fault, now),
         };
-        let safe_before =
-            current.channels.iter().map(|it| current.offset_of(it.committed())).min().unwrap_or(-1);
         let (mut commits, mut fault) = (Vec::new(), None);
         for (channel, status) in current.channels.iter_mut().zip(statuses) {
             fault = fault.or(channel.polled(status, &mut commits, now).err());
@@ -278,42 +301,32 @@ impl PartitionWriter {
             (self.problem, self.backoff) = (None, Backoff::default());
         }
         commits.into_iter().for_each(|commit| self.act(Action::Notice(Notice::Committed(commit))));
-        self.report_rejections(safe_before, now);
-        if let Some(fault) = fault.filter(|_| !self.is_over()) {
-            self.recover(fault, now);
+        match (self.report_rejections(), fault) {
+            (_, Some(fault)) => self.recover(fault, now),
+            // The connect makes dead letters of them. Until then neither a token nor the group may pass them.
+            (true, None) if matches!(self.ending, Some(Ending::Fail(_))) => self.conclude(now),
+            (true, None) => {
+                self.enter(if self.draining { Phase::Finished } else { Phase::Waiting { until: now } })
+            }
+            (false, None) => {}
         }
     }
 
-    /// Reports the rejected rows that neither a token nor this process knows of. They lie above `after`.
-    fn report_rejections(&mut self, after: i64, now: Instant) {
-        let Phase::Running(current) = &self.phase else { return };
-        let mut rejections = Vec::new();
+    /// Whether there are rejected rows that neither a token nor this process knew of.
+    fn report_rejections(&mut self) -> bool {
+        let Phase::Running(current) = &self.phase else { return false };
+        let actions_before = self.actions.len();
         self.reported_rejected.resize(current.channels.len(), 0);
         for (channel, reported) in current.channels.iter().zip(&mut self.reported_rejected) {
             let ChannelStatus { rows_error_count: count, last_error_message: message, .. } = channel.status();
             let known =
                 std::mem::replace(reported, *count).max(channel.committed().map_or(0, |it| it.rejected));
             if *count > known {
-                let upto = current.offset_of(channel.last_token());
-                rejections.push(Notice::Rejected {
-                    rows: count - known,
-                    after,
-                    upto,
-                    message: message.clone(),
-                });
+                let notice = Notice::Rejected { rows: count - known, message: message.clone() };
+                self.actions.push_back((self.generation, Action::Notice(notice)));
             }
         }
-        if rejections.is_empty() {
-            return;
-        }
-        rejections.into_iter().for_each(|notice| self.act(Action::Notice(notice)));
-        if self.config.stop_on_rejected_row {
-            let reason = "Snowflake rejected rows, and `on_rejected_row` is \"stop\". They are in the changelog's \
-                          error table. To go on, run with \"warn\" until the next row has been sent";
-            // No later token may be sent, as it would record these rows as known.
-            self.ending = Some(Ending::Fail(reason.into()));
-            self.conclude(now);
-        }
+        self.actions.len() > actions_before
     }
 
     fn read(&mut self, report: Report, identity: Option<LogIdentity>, now: Instant) {
@@ -342,6 +355,11 @@ impl PartitionWriter {
             (Report::Stopped(reason), _) => Ending::Fail(reason),
             (Report::OutOfRange { .. } | Report::Unexpected, Some(row)) => Ending::Fail(unproven(row)),
             (Report::Unexpected, None) => Ending::Restart,
+            (Report::Replaced { offset }, _) => Ending::Fail(format!(
+                "the source does not have the record that was read at offset {offset}: the log was replaced or cut short, or \
+                 this is another dump. If its records are new, load them with `snowsink offsets set TOPIC=earliest \
+                 --new-epoch`; otherwise {SET_OFFSETS}"
+            )),
             (Report::OutOfRange { wanted: 0 }, None) if current.start.basis == Basis::Reload => {
                 Ending::Fail(format!(
                     "the changelog was dropped or emptied, and Kafka no longer has the topic from its beginning. \
@@ -413,6 +431,7 @@ impl PartitionWriter {
             return self.fail(fault.message, Some(now + RETRY_AFTER_REFUSAL));
         }
         self.note_retry(fault.message);
+        self.uncommitted = Uncommitted::Discard;
         let until = now + self.backoff.next_wait();
         // A process that is giving up the partition must not fence the next owner.
         self.enter(if self.draining { Phase::Finished } else { Phase::Waiting { until } });
@@ -432,7 +451,8 @@ impl PartitionWriter {
 
     fn connect(&mut self, has_rows: bool) {
         let after_fault = self.problem.is_some() && !has_rows;
-        self.act(Action::Connect { shards: self.config.shards, has_rows, after_fault });
+        let (shards, is_known_new, uncommitted) = (self.config.shards, self.is_known_new, self.uncommitted);
+        self.act(Action::Connect(Connect { shards, has_rows, after_fault, is_known_new, uncommitted }));
     }
 
     fn advance(&mut self, now: Instant) {
@@ -457,7 +477,7 @@ impl PartitionWriter {
         for (shard, channel) in current.channels.iter_mut().enumerate() {
             if let Some(request) = channel.next_request(now) {
                 let sent = (request.end_token.epoch, request.end_token.offset);
-                self.highest_sent = self.highest_sent.max(Some(sent));
+                (self.highest_sent, self.is_known_new) = (self.highest_sent.max(Some(sent)), false);
                 actions.push(Action::Append { shard, request: Box::new(request) });
             }
         }

@@ -3,7 +3,7 @@
 use snowsink_decode::OrderState;
 
 use super::evidence::{LastRow, LastRowLookup, ResumeEvidence, follows, newest};
-use crate::token::{GroupOffset, LogIdentity, Token};
+use crate::token::{GroupOffset, LogIdentity, RecordId, Token};
 
 pub const SET_OFFSETS: &str = "choose where to go on with `snowsink offsets set`";
 
@@ -18,6 +18,10 @@ pub struct Start {
     pub expect: Option<LastRow>,
     /// The decoder's state before `from`.
     pub order: OrderState,
+    /// The latest record that is known to have been read.
+    pub known: Option<RecordId>,
+    /// As in `Token`.
+    pub expired_partitions: u32,
     pub basis: Basis,
     pub warning: Option<String>,
 }
@@ -49,6 +53,10 @@ impl Start {
         self.committed.iter().copied().max().unwrap_or(-1)
     }
 
+    fn is_in_log_of(&self, token: &Token) -> bool {
+        token.epoch == self.epoch && token.identity.is_same_log(&self.identity)
+    }
+
     fn without_rows(identity: &LogIdentity, epoch: u32, from: Option<i64>, basis: Basis) -> Self {
         let identity = identity.clone();
         Self {
@@ -58,6 +66,8 @@ impl Start {
             committed: vec![-1],
             expect: None,
             order: OrderState::default(),
+            known: None,
+            expired_partitions: 0,
             basis,
             warning: None,
         }
@@ -84,13 +94,34 @@ pub fn decide(evidence: &ResumeEvidence, shards: usize) -> Result<Start, Refusal
         .collect::<Result<_, _>>()
         .map_err(|error| Refusal::UntilTheUserActs(format!("{error}; {SET_OFFSETS}")))?;
     let start = position(evidence, tokens, shards)?;
-    Ok(Start { order: order_before(&start, evidence, tokens), ..start })
+    let (order, known) = (order_before(&start, evidence, tokens), known_record(&start, evidence, tokens));
+    Ok(Start { order, known, expired_partitions: expired_partitions(evidence, tokens), ..start })
+}
+
+fn known_record(start: &Start, evidence: &ResumeEvidence, tokens: &[Option<Token>]) -> Option<RecordId> {
+    let counts = |group: &&GroupOffset| match newest(tokens.iter().flatten()) {
+        Some(stored) if start.is_in_log_of(stored) => follows(group, stored),
+        _ => Some(group.next) <= start.from && start.expect.is_none(),
+    };
+    let tokens =
+        tokens.iter().flatten().chain(evidence.group.iter().filter(counts).map(|group| &group.token));
+    let records = tokens.filter(|token| start.is_in_log_of(token)).filter_map(|token| token.record);
+    records.filter(|record| record.offset >= evidence.beginning).max_by_key(|record| record.offset)
+}
+
+/// The first load settles it, and later tokens of the same log take it over.
+fn expired_partitions(evidence: &ResumeEvidence, tokens: &[Option<Token>]) -> u32 {
+    let mut known = tokens.iter().flatten().chain(&evidence.siblings).peekable();
+    if known.peek().is_none() && evidence.has_expired_records {
+        return evidence.partitions;
+    }
+    let of_this_log = known.filter(|token| token.identity.is_same_log(&evidence.identity));
+    of_this_log.map(|token| token.expired_partitions).max().unwrap_or(0)
 }
 
 /// The decoder's state at the place where reading goes on.
 fn order_before(start: &Start, evidence: &ResumeEvidence, tokens: &[Option<Token>]) -> OrderState {
-    let is_current =
-        |token: &&Token| token.epoch == start.epoch && token.identity.is_same_log(&start.identity);
+    let is_current = |token: &&Token| start.is_in_log_of(token);
     let group = evidence
         .group
         .iter()
@@ -115,7 +146,7 @@ fn position(evidence: &ResumeEvidence, tokens: &[Option<Token>], shards: usize) 
     check_source(stored, identity)?;
     if !stored.identity.is_same_log(identity) {
         let epoch = topic_epoch(identity, evidence.siblings.iter().chain([stored])).max(stored.epoch + 1);
-        let from = group.filter(|group| group.token.offset < 0).map(|group| group.next);
+        let from = Some(group.filter(|group| group.token.offset < 0).map_or(0, |group| group.next));
         let warning = Some(format!(
             "the topic was recreated, and is read from its beginning as epoch {epoch}. Whatever the old \
              topic held after offset {} was never read",
@@ -168,7 +199,14 @@ fn without_token(
         check_source(sibling, identity)?;
     }
     let epoch = topic_epoch(identity, evidence.siblings.iter().chain(group.map(|group| &group.token)));
-    let fresh = |basis| Start::without_rows(identity, epoch, group.map(|group| group.next), basis);
+    // Only the partitions of a first load may begin in the middle. One that came later must be read whole.
+    let is_late = !evidence.siblings.is_empty() && evidence.partition >= expired_partitions(evidence, &[]);
+    let from = group.map(|group| group.next).or((is_late || evidence.beginning == 0).then_some(0));
+    let warning = from.is_none().then(|| {
+        format!("it begins at offset {}, and the earlier records are not loaded", evidence.beginning)
+    });
+    let fresh =
+        |basis| Start { warning: warning.clone(), ..Start::without_rows(identity, epoch, from, basis) };
     let sent = group.filter(|group| group.token.offset >= 0);
     let last_row = match &evidence.last_row {
         LastRowLookup::NotAsked => return Ok(fresh(Basis::Unchecked)),

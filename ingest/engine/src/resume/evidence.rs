@@ -9,9 +9,14 @@ use crate::token::{GroupOffset, LogIdentity, Token};
 #[derive(Debug, Clone)]
 pub struct ResumeEvidence {
     pub identity: LogIdentity,
+    pub partition: u32,
     /// How many the topic has.
     pub partitions: u32,
     pub group: Option<GroupOffset>,
+    /// The partition's earliest offset, and whether any partition of the topic begins above 0. Both may be unknown if
+    /// the group knows of rows.
+    pub beginning: i64,
+    pub has_expired_records: bool,
     /// The changelog's columns from before the channels were opened. `None` without a changelog.
     pub columns: Option<Vec<Column>>,
     /// One for each shard.
@@ -21,6 +26,8 @@ pub struct ResumeEvidence {
     pub last_row: LastRowLookup,
     /// From the changelog, if no token has the decoder's state.
     pub stored_order: Option<OrderState>,
+    /// The changelog was seen to have no rows.
+    pub is_empty: bool,
 }
 
 /// What the changelog says about a partition that has no token.
@@ -48,13 +55,17 @@ impl ResumeEvidence {
     pub fn new(identity: LogIdentity) -> Self {
         Self {
             identity,
+            partition: 0,
             partitions: 0,
             group: None,
+            beginning: 0,
+            has_expired_records: false,
             columns: None,
             channels: Vec::new(),
             siblings: Vec::new(),
             last_row: LastRowLookup::NotAsked,
             stored_order: None,
+            is_empty: false,
         }
     }
 
@@ -96,6 +107,17 @@ impl ResumeEvidence {
     /// Whether the group says that the changelog has rows of this partition.
     pub(crate) fn has_sent(&self) -> bool {
         self.group.as_ref().is_some_and(|group| group.token.offset >= 0)
+    }
+
+    /// Without a token, whether the position hangs on what the changelog has, even before there is a row to send.
+    pub(crate) fn needs_last_row(&self) -> bool {
+        self.has_sent() || self.beginning > 0 && self.group.is_none() && !self.siblings.is_empty()
+    }
+
+    /// Whether nothing shows that any row of the topic has been sent, or that the user has chosen where to begin.
+    pub(crate) fn is_first_load(&self) -> bool {
+        let has_rows = self.has_sent() || matches!(self.last_row, LastRowLookup::Row(_));
+        self.is_tokenless() && self.siblings.is_empty() && !has_rows && !self.is_chosen()
     }
 
     fn is_chosen(&self) -> bool {

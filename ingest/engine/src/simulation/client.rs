@@ -8,16 +8,19 @@ use std::time::{Duration, Instant};
 
 use snowsink_decode::{Column, OrderState, Record, Shape};
 use snowsink_snowflake::{BinaryFormat, ChannelStatus, ObjectName, Opened, Remedy};
-use snowsink_tables::{Ensured, Health, TableSpec};
+use snowsink_tables::queries::changelog::RejectedRow;
+use snowsink_tables::{Doubt, Ensured, Health, TableSpec};
 use tokio::sync::Notify;
 
 use super::world::{Defect, SharedWorld, World};
-use crate::batch::DeadLetterBatch;
+use crate::batch::{DeadLetter, DeadLetterBatch};
 use crate::channel_writer::Request;
 use crate::fault::Fault;
 use crate::resume::LastRowLookup;
 use crate::settings::{Route, Settings};
-use crate::source::{Item, PartitionId, RecordSource, Reply, SourceAdmin, SourceError, SourceMetadata};
+use crate::source::{
+    Item, PartitionId, RecordSource, Reply, SourceAdmin, SourceError, SourceMetadata, add_payloads,
+};
 use crate::target::{Snowflake, dead_letters};
 use crate::token::{GroupOffset, LogIdentity, Token};
 use crate::topic::TopicPartition;
@@ -61,7 +64,9 @@ impl Client {
             tokio::time::sleep(delay).await;
             let world = &mut *shared.get();
             let answer = effect(world);
-            let answer = if world.strikes(6) { Err(Fault::new(Remedy::Retry, "timed out")) } else { answer };
+            // An append whose answer is lost may have been stored, so it is never sent again.
+            let remedy = if request == "append" { Remedy::Reopen } else { Remedy::Retry };
+            let answer = if world.strikes(6) { Err(Fault::new(remedy, "timed out")) } else { answer };
             world.trace(format_args!("{process} {request}: {answer:?}"));
             (answer, world.delay())
         });
@@ -108,7 +113,7 @@ impl Snowflake for Client {
                 request.body.first_offset, request.end_token
             ));
             if world.strikes(10) {
-                // 408, 429 and 5xx; then 404 and 410; then a missing pipe.
+                // 429; then 404 and 5xx; then a missing pipe.
                 let remedies =
                     [Remedy::Retry, Remedy::Retry, Remedy::Retry, Remedy::Reopen, Remedy::RepairObjects];
                 return Err(Fault::new(remedies[fastrand::usize(..5)], "refused"));
@@ -171,8 +176,24 @@ impl Snowflake for Client {
         self.call("stored_order", |_| Ok(OrderState::default())).await
     }
 
-    async fn has_rows(&self, _: &TableSpec) -> Result<bool, Fault> {
-        self.call("has_rows", |world| Ok(world.account.row_count() > 0)).await
+    async fn row_count(&self, _: &TableSpec) -> Result<u64, Fault> {
+        self.call("row_count", |world| Ok(world.account.row_count())).await
+    }
+
+    async fn rejected_rows(
+        &self,
+        _: &TableSpec,
+        channel: &str,
+        _: u32,
+        offsets: Range<i64>,
+    ) -> Result<Vec<RejectedRow>, Fault> {
+        let name = channel.to_owned();
+        self.call("rejected_rows", move |world| Ok(world.account.rejected_rows(&name, offsets))).await
+    }
+
+    async fn raise_doubt(&self, _: &TableSpec, _: Doubt) -> Result<(), Fault> {
+        self.world.get().account.is_in_doubt = true;
+        Ok(())
     }
 
     async fn store_dead_letters(&self, route: &Route, batch: &DeadLetterBatch) -> Result<(), Fault> {
@@ -206,11 +227,17 @@ impl SourceAdmin for Client {
     fn metadata(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, SourceError>>) {
         let world = self.world.get();
         let (partitions, group) = (world.logs.len() as u32, world.group[at.partition as usize].clone());
-        reply(Ok(SourceMetadata { identity: identity(), partitions, group }));
+        reply(Ok(SourceMetadata { identity: identity(), partitions, group, beginnings: Vec::new() }));
     }
 
     fn identify(&self, _: &Arc<str>, reply: Reply<Option<LogIdentity>>) {
         reply(Some(identity()));
+    }
+
+    fn add_payloads(&self, at: &TopicPartition, mut letters: Vec<DeadLetter>, reply: Reply<Vec<DeadLetter>>) {
+        let mut source = Fetcher { world: self.world.clone(), started: BTreeMap::new() };
+        add_payloads(&mut source, at, &mut letters).expect("the model does not fail");
+        reply(letters);
     }
 
     fn commit(&self, at: &TopicPartition, offset: GroupOffset) {

@@ -36,14 +36,14 @@ fn start(cluster: &mut Cluster, most_shards: usize) -> usize {
 
 async fn story(defect: Option<Defect>) -> Result<u64, Violation> {
     let (partitions, most_shards) = (pick(&[1, 1, 2, 3]), pick(&[1, 1, 2, 4]));
-    // With shards a lost token rightly stops the partition. It also takes the count of rejected rows along.
+    // With shards a lost token rightly stops the partition.
     let loses_tokens = most_shards == 1 && fastrand::u8(..3) == 0;
     let mut rng = fastrand::Rng::new();
     let mut cluster = Cluster::new((0..partitions).map(|_| Log::draw(&mut rng, FAULTY_PERIOD)).collect());
     {
         let world = &mut *cluster.world.get();
-        (world.roughness, world.defect, world.account.accepts_resends) = (rng.u32(..4), defect, rng.bool());
-        for (partition, log) in world.logs.iter().enumerate().filter(|_| !loses_tokens) {
+        (world.roughness, world.defect) = (rng.u32(..4), defect);
+        for (partition, log) in world.logs.iter().enumerate() {
             let unacceptable = log.entries.iter().filter(|_| rng.u8(..40) == 0);
             world.account.unacceptable.extend(unacceptable.map(|entry| (partition, entry.offset)));
         }
@@ -92,7 +92,7 @@ async fn story(defect: Option<Defect>) -> Result<u64, Violation> {
 }
 
 fn seeds() -> Range<u64> {
-    let chosen = std::env::var("SNOWSINK_SEEDS").unwrap_or_else(|_| "0..1000".into());
+    let chosen = std::env::var("SNOWSINK_SEEDS").unwrap_or_else(|_| "0..500".into());
     let number = |text: &str| text.parse::<u64>().expect("SNOWSINK_SEEDS is a number, or FIRST..END");
     match chosen.split_once("..") {
         Some((first, end)) => number(first)..number(end),

@@ -1,10 +1,12 @@
 //! Snowflake as the sink must expect it: it commits late, fences on open, and drops what it does not know.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use snowsink_decode::{Column, Shape, meta};
 use snowsink_snowflake::{ChannelStatus, Opened, Remedy};
+use snowsink_tables::queries::changelog::RejectedRow;
 
 use super::log::{Fate, Log};
 use crate::channel_writer::Request;
@@ -31,8 +33,6 @@ struct Accepted {
 #[derive(Default)]
 struct Channel {
     continuation: u64,
-    /// The last request taken: its continuation token and its id.
-    last_request: Option<(String, u128)>,
     columns: Vec<String>,
     uncommitted: VecDeque<Accepted>,
     status: ChannelStatus,
@@ -44,10 +44,11 @@ pub struct Account {
     rows: BTreeMap<Place, Row>,
     /// Rows that it will not cast, and those of them that it has dropped.
     pub unacceptable: BTreeSet<Place>,
-    pub rejected: BTreeSet<Place>,
+    rejected: BTreeSet<Place>,
     pub dead_letters: BTreeSet<Place>,
-    /// Which of the two possible answers a resent request gets.
-    pub accepts_resends: bool,
+    pub is_in_doubt: bool,
+    /// The channel and the place of each rejected row.
+    error_table: Vec<(String, Place)>,
     /// Channels whose names end like this commit nothing.
     pub stalled: Option<&'static str>,
     channels: BTreeMap<String, Channel>,
@@ -70,7 +71,7 @@ impl Account {
         }
         self.continuations += 1;
         channel.uncommitted.clear();
-        (channel.continuation, channel.last_request) = (self.continuations, None);
+        channel.continuation = self.continuations;
         channel.status.code.clear();
         channel.columns = self.columns.iter().flatten().map(|column| column.name.clone()).collect();
         Ok(Opened { continuation: channel.continuation.to_string(), status: channel.status.clone() })
@@ -78,15 +79,11 @@ impl Account {
 
     pub fn append(&mut self, name: &str, request: &Request, commits_at: Duration) -> Result<String, Fault> {
         let channel = self.channels.get_mut(name).ok_or(Fault::new(Remedy::Reopen, "404"))?;
-        let this = Some((request.continuation.clone(), request.id));
-        if channel.last_request == this && self.accepts_resends {
-            return Ok(channel.continuation.to_string());
-        }
         if request.continuation != channel.continuation.to_string() {
             return Err(Fault::new(Remedy::Fenced, "stale continuation token"));
         }
         self.continuations += 1;
-        (channel.continuation, channel.last_request) = (self.continuations, this);
+        channel.continuation = self.continuations;
         // An invalid channel answers 200 too.
         if channel.status.remedy().is_none() {
             let ndjson =
@@ -133,8 +130,15 @@ impl Account {
         })
     }
 
-    pub fn row_count(&self) -> usize {
-        self.rows.len()
+    pub fn row_count(&self) -> u64 {
+        self.rows.len() as u64
+    }
+
+    pub fn rejected_rows(&self, channel: &str, offsets: Range<i64>) -> Vec<RejectedRow> {
+        let rows =
+            self.error_table.iter().filter(|(name, (_, offset))| name == channel && offsets.contains(offset));
+        rows.map(|(_, (_, offset))| RejectedRow { offset: *offset, reason: "it does not cast".into() })
+            .collect()
     }
 
     /// Commits what is due, in the order of time. Gives the first promise that a row breaks as it lands.
@@ -142,11 +146,12 @@ impl Account {
         loop {
             let is_stalled = |name: &str| self.stalled.is_some_and(|end| name.ends_with(end));
             let channels = self.channels.iter_mut().filter(|(name, _)| !is_stalled(name));
-            let next = channels.filter_map(|(_, it)| Some((it.uncommitted.front()?.commits_at, it)));
-            let (_, channel) = next.filter(|(at, _)| *at <= now).min_by_key(|(at, _)| *at)?;
+            let next = channels.filter_map(|(name, it)| Some((it.uncommitted.front()?.commits_at, name, it)));
+            let (_, name, channel) = next.filter(|(at, ..)| *at <= now).min_by_key(|(at, ..)| *at)?;
             let Accepted { token, rows, .. } = channel.uncommitted.pop_front()?;
             let is_rejected = |row: &&Row| !row.is_dead_letter && self.unacceptable.contains(&row.place);
             let rejected = rows.iter().filter(is_rejected).count();
+            self.error_table.extend(rows.iter().filter(is_rejected).map(|row| (name.clone(), row.place)));
             channel.status.committed_token = Some(token);
             channel.status.rows_error_count += rejected as u64;
             channel.status.rows_inserted += (rows.len() - rejected) as u64;
@@ -161,27 +166,30 @@ impl Account {
 
     fn land(&mut self, row: Row, log: &Log) -> Option<String> {
         let place @ (partition, offset) = row.place;
-        let fate = if row.is_dead_letter { Fate::DeadLetter } else { Fate::Row };
+        let fate =
+            if row.is_dead_letter && !self.rejected.contains(&place) { Fate::DeadLetter } else { Fate::Row };
         let Some(entry) = log.entry(offset).filter(|entry| entry.fate == fate) else {
             return Some(format!("must not be a {fate:?}"));
         };
-        if self.has(place) {
+        // A rejected row is sent again if its token is lost.
+        if self.has(place) && (row.is_dead_letter || !self.rejected.contains(&place)) {
             return Some("is stored twice".into());
         }
         if row.is_dead_letter {
             self.dead_letters.insert(place);
-            return None;
+            return (!self.is_in_doubt).then(|| "is a dead letter, and the table is not in doubt".into());
         }
         if let Some(column) = row.lost_column {
             return Some(format!("lost its column {column}"));
         }
+        let has_passed = |place| self.has(place) || self.rejected.contains(&place);
         // A record without a key is ordered against all others.
         let mut earlier = log.below(offset).filter(|other| match other.fate {
             Fate::Row => other.key == entry.key || other.key.is_none() || entry.key.is_none(),
             Fate::DeadLetter => true,
             Fate::Nothing => false,
         });
-        if let Some(other) = earlier.find(|other| !self.has((partition, other.offset))) {
+        if let Some(other) = earlier.find(|other| !has_passed((partition, other.offset))) {
             return Some(format!("landed while offset {} is not safe", other.offset));
         }
         if self.unacceptable.contains(&place) {
@@ -193,7 +201,7 @@ impl Account {
     }
 
     pub fn has(&self, place: Place) -> bool {
-        self.rows.contains_key(&place) || self.rejected.contains(&place) || self.dead_letters.contains(&place)
+        self.rows.contains_key(&place) || self.dead_letters.contains(&place)
     }
 }
 

@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use snowsink_decode::{Headers, Record};
+use snowsink_snowflake::Remedy;
 
 use super::error::SourceError;
 use super::topics::Topics;
+use crate::batch::DeadLetter;
+use crate::fault::Fault;
 use crate::token::{GroupOffset, LogIdentity};
 use crate::topic::{Offsets, TopicPartition};
 
@@ -72,15 +75,26 @@ pub struct SourceMetadata {
     /// How many the topic has.
     pub partitions: u32,
     pub group: Option<GroupOffset>,
+    /// The earliest offset of each of the topic's partitions. It may be empty if the group knows of rows from this one.
+    pub beginnings: Vec<i64>,
 }
 
 pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
+
+/// Waits for the reply to a call.
+pub async fn ask<T: Send + 'static>(call: impl FnOnce(Reply<T>)) -> Result<T, Fault> {
+    let (reply, answer) = tokio::sync::oneshot::channel();
+    call(Box::new(move |value| drop(reply.send(value))));
+    answer.await.map_err(|_| Fault::new(Remedy::Retry, "the source is closed"))
+}
 
 /// Metadata and the consumer group. Replies come in the order of the calls, and are never from a cache.
 pub trait SourceAdmin: Send + Sync {
     fn metadata(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, SourceError>>);
     /// The topic's identity, or `None` if it is gone.
     fn identify(&self, topic: &Arc<str>, reply: Reply<Option<LogIdentity>>);
+    /// Gives back the letters, each with its record if that can still be read.
+    fn add_payloads(&self, at: &TopicPartition, letters: Vec<DeadLetter>, reply: Reply<Vec<DeadLetter>>);
     fn commit(&self, at: &TopicPartition, offset: GroupOffset);
     /// Sends the last commits and leaves the group.
     fn close(&self);

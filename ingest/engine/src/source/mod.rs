@@ -4,13 +4,17 @@ mod api;
 pub mod dump;
 mod error;
 pub mod kafka;
+mod payloads;
 mod thread;
 mod topics;
 
-#[cfg(test)]
-pub(crate) use api::Reply;
-pub(crate) use api::{Events, OpenSource, SourceAdmin, SourceEvent, SourceMetadata, Subscription};
+pub(crate) use api::{Events, OpenSource, SourceAdmin, SourceEvent, Subscription, ask};
 pub use api::{HeaderList, Input, Item, PartitionId, RecordSource};
+#[cfg(test)]
+pub(crate) use api::{Reply, SourceMetadata};
 pub use error::SourceError;
+#[cfg(test)]
+pub(crate) use payloads::add_payloads;
+pub(crate) use payloads::payload_of;
 pub(crate) use thread::spawn;
 pub use topics::Topics;

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use snowsink_decode::{Column, OrderState, Shape};
 use snowsink_snowflake::{BinaryFormat, ChannelStatus, ObjectName, Opened};
-use snowsink_tables::{Ensured, Health, TableSpec};
+use snowsink_tables::queries::changelog::RejectedRow;
+use snowsink_tables::{Doubt, Ensured, Health, TableSpec};
 
 use crate::batch::DeadLetterBatch;
 use crate::channel_writer::Request;
@@ -61,7 +62,16 @@ pub trait Snowflake: Send + Sync + 'static {
         epoch: Option<u32>,
     ) -> impl Answer<OrderState>;
     /// Needs no warehouse.
-    fn has_rows(&self, spec: &TableSpec) -> impl Answer<bool>;
+    fn row_count(&self, spec: &TableSpec) -> impl Answer<u64>;
+    /// From the changelog's error table.
+    fn rejected_rows(
+        &self,
+        spec: &TableSpec,
+        channel: &str,
+        epoch: u32,
+        offsets: Range<i64>,
+    ) -> impl Answer<Vec<RejectedRow>>;
+    fn raise_doubt(&self, spec: &TableSpec, doubt: Doubt) -> impl Answer<()>;
 
     /// Returns once they are safe.
     fn store_dead_letters(&self, route: &Route, batch: &DeadLetterBatch) -> impl Answer<()>;

@@ -11,9 +11,9 @@ use snowsink_snowflake::{
     Append, BinaryFormat, ChannelStatus, ObjectName, OpenOptions, Opened, Remedy, Session, SqlClient,
     StreamingClient,
 };
-use snowsink_tables::queries::changelog::{self, TopicRows};
+use snowsink_tables::queries::changelog::{self, RejectedRow, TopicRows};
 use snowsink_tables::queries::dead_letters::{CreateError, DeadLetterTable, Scope};
-use snowsink_tables::{Ddl, Ensured, Health, TableSpec};
+use snowsink_tables::{Ddl, Doubt, Ensured, Health, TableSpec};
 use tokio::sync::Semaphore;
 
 use super::api::Snowflake;
@@ -203,8 +203,25 @@ impl Snowflake for Target {
         }
     }
 
-    async fn has_rows(&self, spec: &TableSpec) -> Result<bool, Fault> {
-        Ok(changelog::has_rows(&self.sql, spec).await?)
+    async fn row_count(&self, spec: &TableSpec) -> Result<u64, Fault> {
+        let _turn = self.tables_in_sql.acquire().await;
+        Ok(changelog::row_count(&self.sql, spec).await?)
+    }
+
+    async fn rejected_rows(
+        &self,
+        spec: &TableSpec,
+        channel: &str,
+        epoch: u32,
+        offsets: Range<i64>,
+    ) -> Result<Vec<RejectedRow>, Fault> {
+        let _turn = self.tables_in_sql.acquire().await;
+        Ok(changelog::rejected_rows(&self.sql, spec, channel, epoch, offsets).await?)
+    }
+
+    async fn raise_doubt(&self, spec: &TableSpec, doubt: Doubt) -> Result<(), Fault> {
+        let _turn = self.tables_in_sql.acquire().await;
+        Ok(self.ddl.raise_doubt(spec, doubt).await?)
     }
 
     async fn store_dead_letters(&self, route: &Route, batch: &DeadLetterBatch) -> Result<(), Fault> {
@@ -213,7 +230,14 @@ impl Snowflake for Target {
             None => self.store_in_table(route, batch).await,
             Some(topic) => {
                 match self.dead_letter_producer.get_or_init(|| dead_letters::topic::Producer::new(kafka)) {
-                    Ok(producer) => producer.send(topic, name, &route.spec.table, batch).await,
+                    Ok(producer) => {
+                        dead_letters::in_doubt(
+                            self,
+                            route,
+                            producer.send(topic, name, &route.spec.table, batch),
+                        )
+                        .await
+                    }
                     Err(error) => Err(Fault::new(Remedy::Fatal, error)),
                 }
             }

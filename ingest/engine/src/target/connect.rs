@@ -2,95 +2,169 @@
 
 use std::time::Instant;
 
-use snowsink_snowflake::Remedy;
-use snowsink_tables::TableSpec;
+use snowsink_snowflake::{ChannelStatus, Remedy};
+use snowsink_tables::Doubt;
 
 use super::api::Snowflake;
 use super::channel::{self, Uncommitted};
+use super::rejected_rows;
 use crate::channel_name::{ChannelRole, channel_name};
 use crate::fault::Fault;
 use crate::resume::{self, LastRowLookup, ResumeEvidence, SET_OFFSETS};
-use crate::source::SourceMetadata;
-use crate::token::Token;
+use crate::settings::Route;
+use crate::source::{SourceAdmin, ask};
+use crate::token::{MAX_SHARDS, Token};
 use crate::topic::TopicPartition;
 
-pub struct ConnectRequest {
-    pub at: TopicPartition,
-    pub metadata: SourceMetadata,
+/// What the partition's state machine knows when it asks to connect.
+#[derive(Debug, Clone, Copy)]
+pub struct Connect {
+    /// At least so many channels are opened.
     pub shards: usize,
     /// Rows are waiting, so the topic is known to belong to this table.
     pub has_rows: bool,
     pub after_fault: bool,
-    pub asked_at: Instant,
+    /// The changelog was seen empty, and this process has sent nothing since.
+    pub is_known_new: bool,
+    pub uncommitted: Uncommitted,
 }
 
-pub async fn connect(
-    snowflake: &impl Snowflake,
-    spec: &TableSpec,
-    request: ConnectRequest,
-) -> Result<ResumeEvidence, Fault> {
-    let ConnectRequest { at, metadata, shards, has_rows, after_fault, asked_at } = request;
-    let (settings, pipe) = (snowflake.settings(), spec.pipe());
-    let name =
-        |partition, role| channel_name(&settings.name, &TopicPartition { partition, ..at.clone() }, role);
-    let tokens_of = async |names: Vec<String>| {
-        let statuses = snowflake.statuses(&pipe, &names).await?;
-        Ok::<Vec<_>, Fault>(
-            names.iter().filter_map(|name| Token::committed_in(statuses.get(name)?)).collect(),
-        )
-    };
-    let others = (0..metadata.partitions as i32).filter(|partition| *partition != at.partition);
-    let siblings: Vec<_> = others.map(|partition| name(partition, ChannelRole::Shard(0))).collect();
+pub struct Connector<'a, S> {
+    pub snowflake: &'a S,
+    pub admin: &'a dyn SourceAdmin,
+    pub route: &'a Route,
+    pub at: &'a TopicPartition,
+}
 
-    if after_fault {
-        snowflake.forget(spec);
+impl<S: Snowflake> Connector<'_, S> {
+    pub async fn connect(&self, request: Connect, asked_at: Instant) -> Result<ResumeEvidence, Fault> {
+        let (snowflake, spec, at) = (self.snowflake, &self.route.spec, self.at);
+        let metadata = ask(|reply| self.admin.metadata(at, reply)).await?;
+        let metadata = metadata.map_err(|error| Fault::new(Remedy::Retry, error))?;
+        if request.after_fault {
+            snowflake.forget(spec);
+        }
+        let mut evidence = ResumeEvidence {
+            partition: at.partition as u32,
+            partitions: metadata.partitions,
+            group: metadata.group.filter(|group| snowflake.settings().is_target_of(group, spec)),
+            beginning: metadata.beginnings.get(at.partition as usize).copied().unwrap_or(0),
+            has_expired_records: metadata.beginnings.iter().any(|offset| *offset > 0),
+            columns: snowflake.columns(spec, asked_at).await?,
+            ..ResumeEvidence::new(metadata.identity)
+        };
+        // In this order, so that whoever holds shard 0 also holds the others.
+        while evidence.channels.len() < evidence.channels_to_open(request.shards) {
+            let name = self.name(at.partition, ChannelRole::Shard(evidence.channels.len()));
+            evidence.channels.push(channel::open(snowflake, &spec.pipe(), &name, request.uncommitted).await?);
+        }
+        if evidence.needs_siblings() {
+            let others = (0..evidence.partitions as i32).filter(|partition| *partition != at.partition);
+            evidence.siblings = self.tokens(others, ChannelRole::Shard(0)).await?;
+        }
+        if let Some(stored) = evidence.token_without_group_offset() {
+            let replay = self.tokens([at.partition], ChannelRole::Replay).await?.pop();
+            let replayed =
+                replay.and_then(|replay| resume::replayed(&stored, &replay, evidence.group.as_ref()));
+            evidence.group = replayed.or(evidence.group);
+        }
+        if evidence.is_tokenless() {
+            self.ask_the_changelog(&mut evidence, request).await?;
+        }
+        if request.has_rows && evidence.is_first_load() {
+            self.raise_first_doubts(&evidence).await?;
+        }
+        rejected_rows::make_dead_letters(snowflake, self.admin, self.route, at, &evidence).await?;
+        if evidence.needs_stored_order() {
+            evidence.stored_order = Some(snowflake.stored_order(spec, at, evidence.epoch()).await?);
+        }
+        Ok(evidence)
     }
-    let mut evidence = ResumeEvidence {
-        group: metadata.group.filter(|group| settings.is_target_of(group, spec)),
-        columns: snowflake.columns(spec, asked_at).await?,
-        partitions: metadata.partitions,
-        ..ResumeEvidence::new(metadata.identity)
-    };
-    // In this order, so that whoever holds shard 0 also holds the others.
-    while evidence.channels.len() < evidence.channels_to_open(shards) {
-        let name = name(at.partition, ChannelRole::Shard(evidence.channels.len()));
-        let uncommitted = if after_fault { Uncommitted::Discard } else { Uncommitted::Await };
-        evidence.channels.push(channel::open(snowflake, &pipe, &name, uncommitted).await?);
+
+    fn name(&self, partition: i32, role: ChannelRole) -> String {
+        channel_name(&self.snowflake.settings().name, &TopicPartition { partition, ..self.at.clone() }, role)
     }
-    if evidence.needs_siblings() {
-        evidence.siblings = tokens_of(siblings.clone()).await?;
+
+    async fn statuses(&self, names: Vec<String>) -> Result<Vec<ChannelStatus>, Fault> {
+        let mut statuses = self.snowflake.statuses(&self.route.spec.pipe(), &names).await?;
+        Ok(names.iter().filter_map(|name| statuses.remove(name)).collect())
     }
-    if let Some(stored) = evidence.token_without_group_offset() {
-        let replay = tokens_of(vec![name(at.partition, ChannelRole::Replay)]).await?.pop();
-        let replayed = replay.and_then(|replay| resume::replayed(&stored, &replay, evidence.group.as_ref()));
-        evidence.group = replayed.or(evidence.group);
+
+    async fn tokens(
+        &self,
+        partitions: impl IntoIterator<Item = i32>,
+        role: ChannelRole,
+    ) -> Result<Vec<Token>, Fault> {
+        let names = partitions.into_iter().map(|partition| self.name(partition, role)).collect();
+        Ok(self.statuses(names).await?.iter().filter_map(Token::committed_in).collect())
     }
-    if evidence.is_tokenless() && (has_rows || evidence.has_sent()) {
-        evidence.last_row =
-            snowflake.last_row(spec, &at, evidence.has_sent(), evidence.columns.is_some()).await?;
+
+    /// A partition without a token is new, or has lost it.
+    async fn ask_the_changelog(&self, evidence: &mut ResumeEvidence, request: Connect) -> Result<(), Fault> {
+        let (snowflake, spec, exists) = (self.snowflake, &self.route.spec, evidence.columns.is_some());
+        // Once other partitions have written, this is no longer plain to see without a warehouse.
+        if !exists && (evidence.partitions > 1 || spec.shared) {
+            evidence.is_empty = snowflake.row_count(spec).await? == 0;
+        }
+        if request.has_rows || evidence.needs_last_row() {
+            evidence.last_row = snowflake.last_row(spec, self.at, evidence.has_sent(), exists).await?;
+        }
+        // The last row proves nothing if a later owner wrote it. That owner's first commit is on shard 0.
+        if matches!(evidence.last_row, LastRowLookup::Row(_))
+            && exists
+            && !self.tokens([self.at.partition], ChannelRole::Shard(0)).await?.is_empty()
+        {
+            return Err(Fault::fenced());
+        }
+        match evidence.passes_for_new().filter(|_| !request.is_known_new) {
+            Some(cause) => self.account_for_all_rows(evidence.partitions, cause).await,
+            None => Ok(()),
+        }
     }
-    // The last row proves nothing if a later owner wrote it. That owner's first commit is on shard 0.
-    if matches!(evidence.last_row, LastRowLookup::Row(_))
-        && !evidence.channels.is_empty()
-        && !tokens_of(vec![name(at.partition, ChannelRole::Shard(0))]).await?.is_empty()
-    {
-        return Err(Fault::fenced());
-    }
-    if let Some(cause) = evidence.passes_for_new().filter(|_| !spec.shared)
-        // In this order, so that a sibling's first rows cannot be seen without its token.
-        && snowflake.has_rows(spec).await?
-        && tokens_of(siblings).await?.is_empty()
-    {
-        return Err(Fault::new(
-            Remedy::Fatal,
+
+    /// Proves without a warehouse that the partition has no rows: the topic's channels have inserted all there are.
+    async fn account_for_all_rows(&self, partitions: u32, cause: &str) -> Result<(), Fault> {
+        let inserted = || async {
+            let roles = || (0..MAX_SHARDS).map(ChannelRole::Shard).chain([ChannelRole::Replay]);
+            let names = (0..partitions as i32).flat_map(|it| roles().map(move |role| self.name(it, role)));
+            Ok::<u64, Fault>(self.statuses(names.collect()).await?.iter().map(|it| it.rows_inserted).sum())
+        };
+        // In this order, so that a commit in between cannot hide rows that no channel knows of.
+        let before = inserted().await?;
+        let rows = self.snowflake.row_count(&self.route.spec).await?;
+        if rows == before {
+            return Ok(());
+        }
+        let remedy = if inserted().await? == before { Remedy::Fatal } else { Remedy::Retry };
+        Err(Fault::new(
+            remedy,
             format!(
-                "the changelog has rows, no channel has an offset token, and the rows cannot be read to find the \
-                 position ({cause}). Give the role a warehouse, or {SET_OFFSETS}"
+                "the channel has no offset token, and the changelog has {rows} rows where the topic's channels have \
+                 written {before}. They cannot be read to find the position ({cause}). Give the role a warehouse, or \
+                 {SET_OFFSETS}"
             ),
-        ));
+        ))
     }
-    if evidence.needs_stored_order() {
-        evidence.stored_order = Some(snowflake.stored_order(spec, &at, evidence.epoch()).await?);
+
+    /// Before the topic's first row is sent, so that no crash can come between.
+    async fn raise_first_doubts(&self, evidence: &ResumeEvidence) -> Result<(), Fault> {
+        let (snowflake, spec) = (self.snowflake, &self.route.spec);
+        // Rows that are there already, such as Popsink's, stand for what other partitions have lost.
+        let lacks_beginning = evidence.has_expired_records
+            && !evidence.identity.is_dump()
+            && (evidence.beginning > 0 || spec.shared || snowflake.row_count(spec).await? == 0);
+        if lacks_beginning {
+            snowflake.raise_doubt(spec, Doubt::ExpiredBeginning).await?;
+        }
+        // Dead letters from before there was a changelog had nowhere to leave their doubt.
+        let names =
+            Vec::from_iter((0..evidence.partitions as i32).map(|it| self.name(it, ChannelRole::DeadLetters)));
+        match snowflake.statuses(&snowflake.settings().dead_letter_pipe(), &names).await {
+            Ok(found) if found.values().any(|it| it.rows_inserted > 0) => {
+                snowflake.raise_doubt(spec, Doubt::DeadLetters).await
+            }
+            Err(fault) if fault.remedy == Remedy::Retry => Err(fault),
+            _ => Ok(()),
+        }
     }
-    Ok(evidence)
 }

@@ -6,9 +6,10 @@ mod client;
 mod connect;
 pub(crate) mod dead_letters;
 mod maintenance;
+mod rejected_rows;
 
 pub use api::Snowflake;
 pub use channel::{Channel, Uncommitted};
 pub use client::Target;
-pub(crate) use connect::{ConnectRequest, connect};
+pub(crate) use connect::{Connect, Connector};
 pub use dead_letters::HEADER_PREFIX;

@@ -6,19 +6,22 @@ use std::time::Instant;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
-use bytes::Bytes;
-use snowsink_decode::{DecodeError, Decoder, OrderState, OrderTrail, Origin, Record, Schemas, meta};
+use snowsink_decode::{DecodeError, Decoder, OrderTrail, Origin, Record, Schemas, meta};
 use snowsink_snowflake::BinaryFormat;
 use snowsink_snowflake::ndjson::{EncodeError, Encoder, MAX_BODY_BYTES};
 
 use super::shards::{Sharder, Split};
-use crate::batch::{BatchStats, DeadLetter, EncodedBatch, Payload, ReadPlan, Report};
+use crate::batch::{BatchStats, Checkpoint, DeadLetter, EncodedBatch, ReadPlan, Report};
 use crate::budget::Budget;
 use crate::clock::now_ms;
 use crate::resume::LastRow;
 use crate::settings::{OnBadRecord, Route};
-use crate::source::HeaderList;
+use crate::source::{HeaderList, payload_of};
+use crate::token::RecordId;
 use crate::topic::TopicPartition;
+
+/// Reading through a gap of this many offsets costs less than starting again after it.
+const NEAR: i64 = 5000;
 
 /// What a worker lends to each of its readers.
 pub struct ReaderContext {
@@ -50,6 +53,8 @@ pub enum Flow {
     Go,
     /// The record was not taken. Hand it in again once this schema has been fetched.
     NeedSchema(u32),
+    /// The record was not taken. Start again at `Reader::next_offset`.
+    Seek,
     Done,
 }
 
@@ -67,6 +72,12 @@ pub struct Reader {
     dead_bytes: usize,
     /// The decoder's state before each record of the open batch.
     orders: OrderTrail,
+    /// The last record before the open batch, and those in it.
+    records: Vec<RecordId>,
+    /// It is fetched first, to see that the log is still the one that was read.
+    to_confirm: Option<RecordId>,
+    is_dump: bool,
+    has_reported_gap: bool,
     stats: BatchStats,
 }
 
@@ -97,6 +108,10 @@ impl Reader {
             dead_letters: Vec::new(),
             dead_bytes: 0,
             orders: OrderTrail::default(),
+            records: Vec::from_iter(plan.known.filter(|known| Some(known.offset) < plan.from)),
+            to_confirm: plan.known,
+            is_dump: plan.is_dump,
+            has_reported_gap: false,
             stats: BatchStats::default(),
         }
     }
@@ -106,7 +121,14 @@ impl Reader {
     }
 
     pub fn next_offset(&self) -> Option<i64> {
-        self.next
+        self.to_confirm.map(|known| known.offset).or(self.next)
+    }
+
+    /// Kafka may cut a log short while nobody fetches it.
+    pub fn pause(&mut self) {
+        if !self.is_dump {
+            self.to_confirm = self.to_confirm.or(self.records.last().copied());
+        }
     }
 
     /// How many records of the open batch have made rows.
@@ -130,7 +152,13 @@ impl Reader {
         context: &mut ReaderContext,
     ) -> Flow {
         let offset = record.offset;
-        if self.next.is_some_and(|next| offset < next) {
+        if let Some(known) = self.to_confirm.take_if(|known| offset >= known.offset) {
+            let flow = self.confirm(known, Some(record), now, context);
+            if flow != Flow::Go {
+                return flow;
+            }
+        }
+        if self.to_confirm.is_some() || self.next.is_some_and(|next| offset < next) {
             return Flow::Go;
         }
         if let Some(until) = self.until.filter(|until| offset >= *until) {
@@ -141,6 +169,9 @@ impl Reader {
             && self.close_batch(context) == Flow::Done
         {
             return Flow::Done;
+        }
+        if self.is_dump {
+            self.report_gap(offset);
         }
         self.orders.push(offset, self.decoder.state());
         match self.decoder.push(record) {
@@ -166,6 +197,7 @@ impl Reader {
                 return self.end(Report::Stopped(format!("offset {offset}: {reason}")), context);
             }
         }
+        self.records.push(RecordId::of(record, self.is_dump));
         self.stats.records += 1;
         self.stats.input_bytes +=
             (record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len)) as u64;
@@ -180,8 +212,70 @@ impl Reader {
         if self.open_bytes() >= context.batch_bytes * shards { self.close_batch(context) } else { Flow::Go }
     }
 
+    /// Compares `known` with the first record from its offset on, if there is one.
+    fn confirm(
+        &mut self,
+        known: RecordId,
+        found: Option<&Record<'_>>,
+        now: Instant,
+        context: &mut ReaderContext,
+    ) -> Flow {
+        let offset = known.offset;
+        match found.map(|record| RecordId::of(record, self.is_dump)) {
+Some(found) if found == known => {}
+Some(found) if found.offset == offset => return self.end(Report::Replaced { offset }, context),
+_ => self.stats.warnings.push(format!(
+"the last record that was read, offset {offset}, is gone from the source. If it was compacted away, \
+                 later ones may have been too"
+)),
+}
+        let is_near = self.next.is_some_and(|next| (1..NEAR).contains(&(next - offset)));
+        self.go_on(is_near, now, context)
+    }
+
+    fn go_on(&mut self, is_near: bool, now: Instant, context: &mut ReaderContext) -> Flow {
+        match self.end_if_done(now, context) {
+            Flow::Go if !is_near => Flow::Seek,
+            flow => flow,
+        }
+    }
+
+    /// Kafka does not have `Self::next_offset`.
+    pub fn out_of_range(&mut self, now: Instant, context: &mut ReaderContext) -> Flow {
+        let is_needed = |known: &RecordId| {
+            Some(known.offset) >= self.next || self.until.is_some_and(|until| known.offset >= until)
+        };
+        match self.to_confirm.take() {
+            // It may have expired. If the log is too short, the next fetch says so.
+            Some(known) if !is_needed(&known) => self.go_on(false, now, context),
+            _ => self.end(Report::OutOfRange { wanted: self.next.unwrap_or(0) }, context),
+        }
+    }
+
+    fn report_gap(&mut self, offset: i64) {
+        if let Some(next) = self.next.filter(|next| *next < offset && !self.has_reported_gap) {
+            self.has_reported_gap = true;
+            self.stats.warnings.push(format!(
+"the dump has a gap at offsets {next} to {}. Unless they made no rows, or were transaction markers or \
+                 compacted away, the table lacks their changes",
+offset - 1
+));
+        }
+    }
+
     /// Nothing below `next` is left to read, which passes over transaction markers and compacted records.
     pub fn caught_up(&mut self, next: i64, now: Instant, context: &mut ReaderContext) -> Flow {
+        match self.to_confirm {
+            Some(known) if next <= known.offset => return self.out_of_range(now, context),
+            Some(known) => {
+                self.to_confirm = None;
+                let flow = self.confirm(known, None, now, context);
+                if flow != Flow::Go {
+                    return flow;
+                }
+            }
+            None => {}
+        }
         let next = self.until.map_or(next, |until| next.min(until));
         let ends = self.until.is_some_and(|until| next >= until);
         if self.expect.is_some() {
@@ -196,8 +290,11 @@ impl Reader {
 
     /// Ends a finite run that has nothing to read.
     pub fn end_if_done(&mut self, now: Instant, context: &mut ReaderContext) -> Flow {
-        match self.until {
-            Some(until) if self.next.unwrap_or(0) >= until => self.caught_up(until, now, context),
+        match (self.until, self.to_confirm) {
+            (Some(until), Some(RecordId { offset, .. })) if self.is_dump && offset >= until => {
+                self.end(Report::Replaced { offset }, context)
+            }
+            (Some(until), None) if self.next.unwrap_or(0) >= until => self.caught_up(until, now, context),
             _ => Flow::Go,
         }
     }
@@ -216,7 +313,8 @@ impl Reader {
         let (dead_letters, stats) = (std::mem::take(&mut self.dead_letters), std::mem::take(&mut self.stats));
         let mut batch = EncodedBatch { first, next, dead_letters, stats, ..EncodedBatch::default() };
         let encoded = self.encode(&mut batch, context);
-        batch.orders = self.resumable_orders(&batch);
+        batch.checkpoints = self.checkpoints(&batch);
+        self.records.drain(..self.records.len().saturating_sub(1));
         let flow = if encoded.is_ok() { Flow::Go } else { Flow::Done };
         context.reports.push(match encoded {
             Ok(()) => Report::Batch(batch),
@@ -229,7 +327,7 @@ impl Reader {
     }
 
     /// A partition resumes before or after a body, at a dead letter, or after the batch.
-    fn resumable_orders(&mut self, batch: &EncodedBatch) -> Vec<(i64, OrderState)> {
+    fn checkpoints(&mut self, batch: &EncodedBatch) -> Vec<(i64, Checkpoint)> {
         let trail = self.orders.take();
         let bodies = batch.bodies.iter().flat_map(|(_, body)| [body.first_offset, body.last_offset + 1]);
         let mut offsets: Vec<_> =
@@ -237,14 +335,19 @@ impl Reader {
         offsets.push(batch.next);
         offsets.sort_unstable();
         offsets.dedup();
-        offsets.into_iter().map(|next| (next, trail.before(next).unwrap_or(*self.decoder.state()))).collect()
+        let checkpoint = |next: i64| Checkpoint {
+            order: trail.before(next).unwrap_or(*self.decoder.state()),
+            record: self.records[..self.records.partition_point(|it| it.offset < next)].last().copied(),
+        };
+        offsets.into_iter().map(|next| (next, checkpoint(next))).collect()
     }
 
     fn encode(&mut self, batch: &mut EncodedBatch, context: &mut ReaderContext) -> Result<(), BatchError> {
         let stats = &mut batch.stats;
         let has_rows = self.decoder.rows() > 0;
         let decoded = self.decoder.finish();
-        (stats.counts, stats.warnings) = (decoded.counts, decoded.warnings);
+        stats.counts = decoded.counts;
+        stats.warnings.extend(decoded.warnings);
         if !has_rows {
             return Ok(());
         }
@@ -292,16 +395,8 @@ impl Reader {
         reason: String,
         budget: &Budget,
     ) {
-        let keep = |bytes: &[u8]| budget.charge(Bytes::copy_from_slice(bytes));
-        let payload = self.route.dead_letter_payload.then(|| Payload {
-            key: record.key.map(keep),
-            value: record.value.map(keep),
-            headers: headers
-                .all()
-                .into_iter()
-                .map(|(name, value)| (name, value.map(|it| budget.charge(it))))
-                .collect(),
-        });
+        let payload =
+            self.route.dead_letter_payload.then(|| payload_of(record, headers, |bytes| budget.charge(bytes)));
         let letter = DeadLetter { offset: record.offset, timestamp_ms: record.timestamp_ms, reason, payload };
         self.dead_bytes += letter.bytes();
         self.dead_letters.push(letter);

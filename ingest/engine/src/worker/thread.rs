@@ -65,6 +65,7 @@ struct Slot {
     reader: Reader,
     paused: bool,
     awaits_schema: bool,
+    must_seek: bool,
     done: bool,
     /// Whether the source is delivering, as opposed to whether it should.
     is_started: bool,
@@ -72,7 +73,7 @@ struct Slot {
 
 impl Slot {
     fn wants_records(&self) -> bool {
-        !(self.paused || self.awaits_schema || self.done)
+        !(self.paused || self.awaits_schema || self.must_seek || self.done)
     }
 }
 
@@ -115,6 +116,7 @@ impl Readers {
         match flow {
             Flow::Go => return,
             Flow::Done => slot.done = true,
+            Flow::Seek => slot.must_seek = true,
             Flow::NeedSchema(schema) => {
                 slot.awaits_schema = true;
                 (self.notify)(slot.address, WorkerEvent::NeedSchema(schema));
@@ -133,9 +135,7 @@ impl Readers {
                 reader.record(record, headers, now, context)
             }
             Item::CaughtUp { next } => reader.caught_up(next, now, context),
-            Item::OutOfRange => {
-                reader.end(Report::OutOfRange { wanted: reader.next_offset().unwrap_or(0) }, context)
-            }
+            Item::OutOfRange => reader.out_of_range(now, context),
             Item::Broken(reason) => reader.end(Report::Stopped(reason), context),
         });
     }
@@ -216,7 +216,10 @@ impl Worker {
         };
         match command {
             Command::Read(assignment) => self.begin(*assignment, now),
-            Command::Pause(id) => change(id, &|slot| slot.paused = true),
+            Command::Pause(id) => change(id, &|slot| {
+                slot.paused = true;
+                slot.reader.pause();
+            }),
             Command::Resume(id) => change(id, &|slot| slot.paused = false),
             Command::SchemaArrived(address) => {
                 change(address.id, &|slot| slot.awaits_schema &= slot.address != address)
@@ -237,8 +240,16 @@ impl Worker {
             self.readers.slots.resize_with(id + 1, || None);
         }
         let reader = Reader::new(&at, route, plan, until, self.schemas.clone());
-        let slot =
-            Slot { address, at, reader, paused: false, awaits_schema: false, done: false, is_started: false };
+        let slot = Slot {
+            address,
+            at,
+            reader,
+            paused: false,
+            awaits_schema: false,
+            must_seek: false,
+            done: false,
+            is_started: false,
+        };
         self.readers.slots[id] = Some(slot);
         self.readers.with(id, |reader, context| reader.end_if_done(now, context));
         self.readers.changed.push(id);
@@ -255,15 +266,15 @@ impl Worker {
     /// A pause is a stop, and a resume a fresh start at the next offset: there is no seek to race with.
     fn update_source(&mut self) -> Result<(), SourceError> {
         while let Some(id) = self.readers.changed.pop() {
-            let Some(slot) = self.readers.slot(id).filter(|slot| slot.is_started != slot.wants_records())
-            else {
-                continue;
-            };
-            slot.is_started = !slot.is_started;
-            if slot.is_started {
-                self.source.start(id, &slot.at, slot.reader.next_offset())?;
-            } else {
+            let Some(slot) = self.readers.slot(id) else { continue };
+            if slot.is_started && !slot.wants_records() {
                 self.source.stop(&slot.at);
+                slot.is_started = false;
+            }
+            slot.must_seek = false;
+            if !slot.is_started && slot.wants_records() {
+                self.source.start(id, &slot.at, slot.reader.next_offset())?;
+                slot.is_started = true;
             }
         }
         Ok(())

@@ -30,12 +30,39 @@ pub struct StoredOrder {
 }
 
 /// Needs no warehouse.
-pub async fn has_rows(sql: &SqlClient, spec: &TableSpec) -> Result<bool, Error> {
+pub async fn row_count(sql: &SqlClient, spec: &TableSpec) -> Result<u64, Error> {
     let changelog = spec.changelog();
     let (schema, like) = (changelog.quoted_schema(), like(&changelog.name));
-    let tables = fetch::rows(sql, &format!("SHOW TABLES LIKE {like} IN SCHEMA {schema}")).await?;
+    let tables = fetch::rows_if_any(sql, &format!("SHOW TABLES LIKE {like} IN SCHEMA {schema}")).await?;
     let table = tables.iter().find(|row| row.get("name") == Some(&changelog.name));
-    Ok(table.and_then(|row| row.get("rows")).is_some_and(|rows| rows != "0"))
+    Ok(table.and_then(|row| row.get("rows")?.parse().ok()).unwrap_or(0))
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RejectedRow {
+    pub offset: i64,
+    pub reason: String,
+}
+
+pub async fn rejected_rows(
+    sql: &SqlClient,
+    spec: &TableSpec,
+    channel: &str,
+    epoch: u32,
+    offsets: Range<i64>,
+) -> Result<Vec<RejectedRow>, Error> {
+    let field = |name| format!("TRY_PARSE_JSON(ERROR_DATA:\"$1\"::VARCHAR):\"{name}\"::NUMBER");
+    let (offset, its_epoch, Range { start, end }) = (field("__OFFSET"), field("__EPOCH"), offsets);
+    let query = format!(
+        "SELECT {offset}, ERROR_METADATA:error_message::VARCHAR FROM ERROR_TABLE({}) \
+         WHERE UPPER(ERROR_METADATA:details:channel_name::VARCHAR) = {} \
+         AND COALESCE({its_epoch}, 0) = {epoch} AND {offset} >= {start} AND {offset} < {end}",
+        spec.changelog(),
+        literal(channel),
+    );
+    let row =
+        |row: &Vec<_>| Some(RejectedRow { offset: cell(row, 0)?, reason: cell(row, 1).unwrap_or_default() });
+    Ok(fetch::rows(sql, &query).await?.data.iter().filter_map(row).collect())
 }
 
 /// One topic's rows in a changelog.

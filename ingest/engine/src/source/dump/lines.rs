@@ -1,6 +1,6 @@
 //! Reads a dump in the layout of `kcat -J`: one JSON object for each record.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -14,6 +14,10 @@ use crate::file::text::{self, Text};
 use crate::source::api::HeaderList;
 use crate::source::error::SourceError;
 use crate::topic::TopicPartition;
+
+/// Far above what Kafka allows a record by default, and low enough for a few copies to fit in memory.
+const MAX_LINE_BYTES: usize = 64 << 20;
+const HINT: &str = "A dump has one record on each line, as `kcat -C -J` writes them";
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `topic`, `partition`, `offset`, `key` and `payload`")]
@@ -100,13 +104,19 @@ impl DumpReader {
         loop {
             self.line.clear();
             self.number += 1;
-            if self.input.read_until(b'\n', &mut self.line).map_err(|error| self.error(error))? == 0 {
-                return Ok(None);
+            let read = self.input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut self.line);
+            match read.map_err(|error| self.error(error))? {
+                0 => return Ok(None),
+                1..=MAX_LINE_BYTES => {}
+                _ => {
+                    return Err(
+                        self.error(format!("the line is longer than {} MiB. {HINT}", MAX_LINE_BYTES >> 20))
+                    );
+                }
             }
             let text = self.line.trim_ascii();
             if !text.is_empty() {
-                let hint = "A dump has one record on each line, as `kcat -C -J` writes them";
-                let explain = |error: serde_json::Error| format!("{error}. {hint}").replace(" line 1 ", " ");
+                let explain = |error: serde_json::Error| format!("{error}. {HINT}").replace(" line 1 ", " ");
                 return parse(text).map(Some).map_err(|error| self.error(explain(error)));
             }
         }

@@ -57,6 +57,8 @@ impl KafkaSettings {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "snowsink");
         config.set("socket.keepalive.enable", "true").set("reconnect.backoff.max.ms", "5000");
+        // This is how the group and the fetchers learn of an added partition.
+        config.set("topic.metadata.refresh.interval.ms", "8000").set("metadata.max.age.ms", "900000");
         let users = self.properties.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         for (key, value) in defaults.iter().copied().chain(users) {
             config.set(key, value);

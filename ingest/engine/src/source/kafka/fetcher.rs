@@ -16,6 +16,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use snowsink_decode::{Headers, Record};
 
 use super::client::{KafkaSettings, Logs, create, serve_events};
+use super::decompression::take_refusal;
 use super::describe::text;
 use super::native::{Owned, slice_of};
 use crate::source::api::{HeaderList, Item, PartitionId, RecordSource};
@@ -28,12 +29,13 @@ const OFFSET_BEGINNING: i64 = -2;
 
 /// librdkafka's limits count compressed bytes until a fetch is unpacked, so fetches stay small. Each fetch costs
 /// time for every partition, even an empty one, so a trickle of records is left to gather.
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 8] = [
     ("isolation.level", "read_committed"),
     ("fetch.max.bytes", "1048576"),
     ("fetch.min.bytes", "65536"),
     ("fetch.wait.max.ms", "500"),
     ("fetch.queue.backoff.ms", "5"),
+    ("fetch.error.backoff.ms", "50"),
     ("queued.max.messages.kbytes", "16384"),
     ("queued.min.messages", "100000"),
 ];
@@ -88,7 +90,7 @@ impl Fetcher {
         match RDKafkaErrorCode::from(message.fields().err) {
             PartitionEOF => Some(Item::CaughtUp { next: message.fields().offset }),
             AutoOffsetReset | OffsetOutOfRange | LogTruncation => Some(Item::OutOfRange),
-            // librdkafka would go on after the records that it cannot unpack.
+            BadCompression if take_refusal() => None,
             BadCompression | BadMessage | NotImplemented | UnsupportedCompressionType => Some(Item::Broken(
                 format!("offset {}: Kafka sent what cannot be read: {}", message.fields().offset, cause()),
             )),

@@ -54,11 +54,23 @@ fn answer(cluster: &Cluster, open: &mut Vec<Question>) -> bool {
     }
     let described = cluster.describe(&Vec::from_iter(topics));
     let offsets = if described.is_ok() {
-        cluster.group_offsets(&Vec::from_iter(partitions))
+        cluster.group_offsets(&Vec::from_iter(partitions.iter().cloned()))
     } else {
         Ok(HashMap::new())
     };
     let topic = |name: &str| described.as_ref().map_err(Clone::clone)?.get(name).cloned().transpose();
+
+    // Asking needs the leader of every partition, so it is left out where no answer depends on it.
+    let needs_beginnings = |at: &TopicPartition| {
+        offsets.as_ref().is_ok_and(|offsets| offsets.get(at).is_none_or(|group| group.token.offset < 0))
+    };
+    let partitions_of = |at: &TopicPartition| {
+        let (count, at) = (topic(&at.topic).ok().flatten().map_or(0, |(_, count)| count as i32), at.clone());
+        (0..count).map(move |partition| TopicPartition { partition, ..at.clone() })
+    };
+    let wanted =
+        BTreeSet::from_iter(partitions.iter().filter(|at| needs_beginnings(at)).flat_map(partitions_of));
+    let beginnings = cluster.beginnings(&Vec::from_iter(wanted));
 
     for question in std::mem::take(open) {
         match question {
@@ -66,7 +78,14 @@ fn answer(cluster: &Cluster, open: &mut Vec<Question>) -> bool {
                 let (identity, partitions) =
                     found.ok_or_else(|| SourceError::Kafka("the topic does not exist".into()))?;
                 let group = offsets.as_ref().map_err(Clone::clone)?.get(&at).cloned();
-                Ok(SourceMetadata { identity, partitions: partitions as u32, group })
+                let beginnings = match needs_beginnings(&at) {
+                    true => {
+                        let all = beginnings.as_ref().map_err(Clone::clone)?;
+                        partitions_of(&at).map(|at| all.get(&at).copied().unwrap_or(0)).collect()
+                    }
+                    false => Vec::new(),
+                };
+                Ok(SourceMetadata { identity, partitions: partitions as u32, group, beginnings })
             })),
             Question::Identity(name, reply) => match topic(&name) {
                 Ok(found) => reply(found.map(|(identity, _)| identity)),

@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+mod decompression;
 mod describe;
 mod fetcher;
 mod inspector;

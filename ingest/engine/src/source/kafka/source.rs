@@ -12,10 +12,12 @@ use super::fetcher::Fetcher;
 use super::inspector::{self, Question};
 use super::member::{Member, Shared};
 use super::watcher::Watcher;
+use crate::batch::DeadLetter;
 use crate::source::api::{
     Events, OpenSource, RecordSource, Reply, SourceAdmin, SourceMetadata, Subscription,
 };
 use crate::source::error::SourceError;
+use crate::source::payloads::add_payloads_from;
 use crate::source::thread::spawn;
 use crate::token::{GroupOffset, LogIdentity};
 use crate::topic::TopicPartition;
@@ -92,10 +94,15 @@ pub fn open(
         watcher.run(partitions, &subscribe, &watcher_events, &closed);
         Ok(())
     })?;
-    Ok(OpenSource { sources, admin: Arc::new(KafkaAdmin { ask, shared, left }), until })
+    Ok(OpenSource {
+        sources,
+        admin: Arc::new(KafkaAdmin { settings: kafka.clone(), ask, shared, left }),
+        until,
+    })
 }
 
 struct KafkaAdmin {
+    settings: KafkaSettings,
     ask: Sender<Question>,
     shared: Arc<Shared>,
     /// Disconnects when the member has left the group.
@@ -109,6 +116,11 @@ impl SourceAdmin for KafkaAdmin {
 
     fn identify(&self, topic: &Arc<str>, reply: Reply<Option<LogIdentity>>) {
         drop(self.ask.send(Question::Identity(topic.clone(), reply)));
+    }
+
+    fn add_payloads(&self, at: &TopicPartition, letters: Vec<DeadLetter>, reply: Reply<Vec<DeadLetter>>) {
+        let settings = self.settings.clone();
+        add_payloads_from(move || Fetcher::new(&settings, || {}), at.clone(), letters, reply);
     }
 
     fn commit(&self, at: &TopicPartition, offset: GroupOffset) {

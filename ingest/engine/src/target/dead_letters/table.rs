@@ -8,8 +8,9 @@ use arrow_schema::{Field, Schema};
 use base64::Engine;
 use snowsink_snowflake::ndjson::{Body, Encoder, MAX_BODY_BYTES};
 use snowsink_snowflake::{ObjectName, Remedy};
-use snowsink_tables::queries::dead_letters::{COLUMNS, FORMAT, pipe_of};
+use snowsink_tables::queries::dead_letters::{COLUMNS, FORMAT};
 
+use super::doubt::in_doubt;
 use crate::batch::{DeadLetter, DeadLetterBatch, Payload};
 use crate::channel_name::{ChannelRole, channel_name};
 use crate::clock::now_ms;
@@ -26,7 +27,7 @@ pub async fn store(snowflake: &impl Snowflake, route: &Route, batch: &DeadLetter
     let settings = snowflake.settings();
     let name = channel_name(&settings.name, &batch.at, ChannelRole::DeadLetters);
     let mut channel =
-        Channel::open(snowflake, pipe_of(&settings.dead_letter_table), name, Uncommitted::Discard).await?;
+        Channel::open(snowflake, settings.dead_letter_pipe(), name, Uncommitted::Discard).await?;
     let is_current =
         |token: &&Token| token.epoch == batch.epoch && token.identity.is_same_log(&batch.identity);
     let highest = channel.committed().filter(is_current).map_or(-1, |token| token.offset);
@@ -41,6 +42,9 @@ pub async fn store(snowflake: &impl Snowflake, route: &Route, batch: &DeadLetter
         },
     };
     let letters: Vec<_> = batch.letters.iter().filter(|letter| !stored.contains(&letter.offset)).collect();
+    if letters.is_empty() {
+        return Ok(());
+    }
     let mut encoder = Encoder::new(snowflake.binary_format());
     let mut encode = |too_large: &[i64]| -> Result<Vec<Body>, Fault> {
         let fatal = |error: &dyn std::error::Error| Fault::new(Remedy::Fatal, error);
@@ -54,7 +58,8 @@ pub async fn store(snowflake: &impl Snowflake, route: &Route, batch: &DeadLetter
     if !too_large.is_empty() {
         bodies = encode(&too_large)?;
     }
-    channel.write_all(bodies, &Token::new(highest, batch.identity.clone(), batch.epoch)).await
+    let token = Token::new(highest, batch.identity.clone(), batch.epoch);
+    in_doubt(snowflake, route, channel.write_all(bodies, &token)).await
 }
 
 fn rows_of(
