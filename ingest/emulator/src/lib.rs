@@ -4,18 +4,23 @@
 //! other crates, so that it cannot share their mistakes.
 
 mod account;
+mod cursor;
 mod error;
 mod faults;
 mod folder;
 mod http;
 mod names;
 mod options;
+mod refusal;
+mod result;
 mod settings;
 mod sql;
 mod sql_error;
 mod tls;
+mod tokens;
 mod translate;
 mod value;
+mod worker;
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -29,7 +34,6 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use account::Account;
-use account::worker::Worker;
 pub use error::Error;
 pub use faults::{Fault, InvalidFault};
 use folder::Folder;
@@ -37,6 +41,7 @@ pub use folder::{Endpoint, running_in};
 pub use names::{ACCOUNT, DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
 pub use options::Options;
 pub use settings::Quirk;
+use worker::Worker;
 
 pub struct Emulator {
     endpoint: Endpoint,
@@ -62,13 +67,15 @@ impl Emulator {
         let (acceptor, ca_pem) = tls.unzip();
         let url = format!("{}://{address}", if options.tls { "https" } else { "http" });
 
-        let issuer = http::Issuer::new(&private_key_pem)?;
+        let issuer = tokens::Issuer::new(&private_key_pem)?;
         folder.write("access_token", issuer.access_token()?.as_bytes())?;
         folder.write("oauth_client_secret", issuer.client_secret()?.as_bytes())?;
         let (path, public_key) =
             (folder.file("account.sqlite"), BASE64_STANDARD.encode(key.public_key_to_der()?));
         let unusable = |cause: String| Error::Database { path: path.clone(), cause };
-        let account = Account::open(&path, options.settings(), options.discard, &public_key);
+        let account = Account::open(&path, options.settings(), options.discard).and_then(|mut account| {
+            account.atomically(|account| account.bootstrap(&public_key)).map(|()| account)
+        });
         let worker = Worker::spawn(account.map_err(|error| unusable(error.message))?);
         let worker = worker.map_err(|error| unusable(error.to_string()))?;
 

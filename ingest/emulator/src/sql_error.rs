@@ -41,6 +41,22 @@ impl SqlError {
         Self::compilation("000904", "42000", format_args!("invalid identifier '{name}'"))
     }
 
+    pub fn duplicate_column(name: &str) -> Self {
+        Self::compilation("002025", "42S21", format_args!("duplicate column name '{name}'"))
+    }
+
+    pub fn column_counts_differ() -> Self {
+        Self::compilation("001789", "42601", "the inputs have different numbers of columns")
+    }
+
+    pub fn unset_binding(placeholder: impl Display) -> Self {
+        Self::compilation("002049", "42601", format_args!("Bind variable {placeholder} not set."))
+    }
+
+    pub fn no_change_tracking(table: impl Display) -> Self {
+        Self::new("091930", "22000", format_args!("Change tracking is not enabled on '{table}'."))
+    }
+
     pub fn missing(kind: &str, name: impl Display) -> Self {
         let message = format_args!("{kind} '{name}' does not exist or not authorized.");
         Self::compilation("002003", "42S02", message)
@@ -62,6 +78,11 @@ impl SqlError {
     pub fn internal(cause: impl Display) -> Self {
         Self::new("000603", "XX000", format_args!("SQL execution internal error: {cause}"))
     }
+}
+
+/// Fails if a clause is present that the translation would otherwise ignore.
+pub(crate) fn refuse(present: bool, what: &str) -> Result<()> {
+    if present { Err(SqlError::unsupported(what)) } else { Ok(()) }
 }
 
 impl From<rusqlite::Error> for SqlError {

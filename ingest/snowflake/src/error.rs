@@ -33,24 +33,13 @@ impl Remedy {
             "REQUEST_BODY_TOO_LARGE" => Self::TooLarge,
             "ERR_PIPE_IN_INVALID_STATE" => Self::RepairObjects,
             "STALE_PIPE_CACHE" | "ERR_CHANNEL_NO_LONGER_EXISTS" => Self::Reopen,
-            _ => {
-                let is_any = |prefixes: [&str; 3]| prefixes.iter().any(|prefix| code.starts_with(prefix));
-                if is_any([
-                    "ERR_PIPE_DOES_NOT_EXIST",
-                    "ERR_TABLE_DOES_NOT_EXIST",
-                    "ERR_CHANNEL_SCHEMA_EVOLUTION",
-                ]) {
-                    Self::RepairObjects
-                } else if is_any([
-                    "ERR_CHANNEL_MUST_BE_REOPENED",
-                    "ERR_CHANNEL_HAS_INVALID",
-                    "ERR_CHANNEL_DOES_NOT_EXIST",
-                ]) {
-                    Self::Reopen
-                } else {
-                    return None;
-                }
-            }
+            _ if code.starts_with("ERR_PIPE_DOES_NOT_EXIST") => Self::RepairObjects,
+            _ if code.starts_with("ERR_TABLE_DOES_NOT_EXIST") => Self::RepairObjects,
+            _ if code.starts_with("ERR_CHANNEL_SCHEMA_EVOLUTION") => Self::RepairObjects,
+            _ if code.starts_with("ERR_CHANNEL_MUST_BE_REOPENED") => Self::Reopen,
+            _ if code.starts_with("ERR_CHANNEL_HAS_INVALID") => Self::Reopen,
+            _ if code.starts_with("ERR_CHANNEL_DOES_NOT_EXIST") => Self::Reopen,
+            _ => return None,
         })
     }
 
@@ -97,6 +86,11 @@ impl Error {
             code: None,
             sql_state: None,
         }))
+    }
+
+    /// A reply or a connection that may be sound the next time.
+    pub(crate) fn transient(message: impl Into<String>) -> Self {
+        Self::new(Remedy::Retry, message)
     }
 
     /// A setting that cannot work, found without asking Snowflake.

@@ -11,7 +11,7 @@ use reqwest::{Certificate, Client, Proxy, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::error::{Error, Remedy};
+use crate::error::Error;
 use crate::text::decode_text;
 
 /// Tokens and host names take a few kilobytes.
@@ -129,7 +129,7 @@ pub(crate) async fn send(request: RequestBuilder, max_reply_bytes: usize) -> Res
     match read_body(response, max_reply_bytes).await {
         Ok(body) => Ok(Reply { status, body }),
         Err(BodyError::Connection(error)) => Err(unanswered(error)),
-        Err(error) => Err(Error::new(Remedy::Retry, format!("the reply is {error}"))),
+        Err(error) => Err(Error::transient(format!("the reply is {error}"))),
     }
 }
 
@@ -142,18 +142,18 @@ fn unanswered(error: reqwest::Error) -> Error {
         Error::settings(format!("the request cannot be built: {cause}"))
             .with_fix("look for line breaks or other stray characters in the credentials")
     } else if cause.contains("certificate verify failed") {
-        Error::new(Remedy::Retry, format!("the TLS certificate of {host} is not trusted: {cause}")).with_fix(
+        Error::transient(format!("the TLS certificate of {host} is not trusted: {cause}")).with_fix(
             "install the system's CA certificates, or set `ca_file` if a proxy or an emulator signs with its own",
         )
     } else if error.is_connect() {
-        Error::new(Remedy::Retry, format!("no connection to {host}: {cause}")).with_fix(
+        Error::transient(format!("no connection to {host}: {cause}")).with_fix(
             "check `account` (or `url`), DNS, the firewall and `proxy`; \
              over PrivateLink the ingest host needs a DNS record of its own",
         )
     } else if error.is_timeout() {
-        Error::new(Remedy::Retry, format!("{host} did not answer in time"))
+        Error::transient(format!("{host} did not answer in time"))
     } else {
-        Error::new(Remedy::Retry, format!("the connection to {host} broke: {cause}"))
+        Error::transient(format!("the connection to {host} broke: {cause}"))
     }
 }
 
@@ -172,11 +172,8 @@ impl Reply {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.body).map_err(|error| {
             // serde's own text may quote a value, which may be a token or a user's data.
-            Error::new(
-                Remedy::Retry,
-                format!("the reply is not the expected JSON (at byte {})", error.column()),
-            )
-            .with_fix("check that `url` and `proxy` lead to Snowflake")
+            Error::transient(format!("the reply is not the expected JSON (at byte {})", error.column()))
+                .with_fix("check that `url` and `proxy` lead to Snowflake")
         })
     }
 

@@ -242,17 +242,16 @@ mod tests {
     #[test]
     fn what_cannot_sign_for_snowflake_is_named() {
         let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap();
-        assert!(
-            refusal(EcKey::generate(&curve).unwrap().private_key_to_pem().unwrap(), None)
-                .contains("not an RSA key")
-        );
-        assert!(
-            refusal(Rsa::generate(1024).unwrap().private_key_to_pem().unwrap(), None).contains("1024 bits")
-        );
-        assert!(refusal(KEY.key.public_key_to_pem().unwrap(), None).contains("is a public key"));
-        assert!(refusal(KEY.public_key(), None).contains("is a public key"));
-        assert!(refusal(&KEY.to_pem().unwrap()[..900], None).contains("cut short"));
-        assert!(refusal(" \n", None).contains("is empty"));
+        for (saved, cause) in [
+            (EcKey::generate(&curve).unwrap().private_key_to_pem().unwrap(), "not an RSA key"),
+            (Rsa::generate(1024).unwrap().private_key_to_pem().unwrap(), "1024 bits"),
+            (KEY.key.public_key_to_pem().unwrap(), "is a public key"),
+            (KEY.public_key().into(), "is a public key"),
+            (KEY.to_pem().unwrap()[..900].into(), "cut short"),
+            (" \n".into(), "is empty"),
+        ] {
+            assert!(refusal(saved, None).contains(cause), "{cause}");
+        }
     }
 
     #[test]

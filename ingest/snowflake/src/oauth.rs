@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reqwest::{Client, RequestBuilder, Url};
 
-use crate::error::{Error, Remedy};
+use crate::error::Error;
 use crate::http::{self, HttpSettings, MAX_TOKEN_REPLY_BYTES, Reply};
 use crate::secret::Secret;
 
@@ -35,7 +35,7 @@ impl Grant {
         let token = reply
             .text_or_field(&["token", "access_token"])
             .filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))
-            .ok_or_else(|| Error::new(Remedy::Retry, "the reply holds no token"))?;
+            .ok_or_else(|| Error::transient("the reply holds no token"))?;
         let seconds = reply.field(&["expires_in"]).and_then(|seconds| seconds.parse().ok());
         let expires_in = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Ok(Self { token: Secret::new(token), expires_in })

@@ -7,17 +7,7 @@ pub fn identifier(name: &str) -> String {
 
 /// Any text as a string literal.
 pub fn literal(text: &str) -> String {
-    let mut quoted = String::with_capacity(text.len() + 2);
-    quoted.push('\'');
-    for character in text.chars() {
-        match character {
-            '\'' => quoted.push_str("''"),
-            '\\' => quoted.push_str("\\\\"),
-            other => quoted.push(other),
-        }
-    }
-    quoted.push('\'');
-    quoted
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
 /// A literal for `SHOW … LIKE` that matches this name. LIKE ignores case and has wildcards, so it may match

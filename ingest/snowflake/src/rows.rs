@@ -1,5 +1,6 @@
 //! The result of a statement, and its values as people and programs read them.
 
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -8,10 +9,11 @@ use crate::calendar::iso_date;
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub struct ResultColumn {
     pub name: String,
     /// As the SQL API names it: `fixed`, `real`, `text`, `timestamp_tz` and so on.
+    #[serde(rename = "type")]
     pub type_name: String,
     pub scale: Option<i32>,
 }
@@ -55,7 +57,7 @@ impl<'a> Row<'a> {
         self.cells().map(|(column, value)| value.map(|value| column.text(value)))
     }
 
-    /// One JSON object on one line, with each value by [`ResultColumn::json`].
+    /// One JSON object on one line, with each value by `ResultColumn::json`.
     pub fn to_json(&self) -> String {
         let member = |(column, value): (&ResultColumn, Option<&str>)| {
             let value = value.map_or_else(|| "null".to_owned(), |value| column.json(value));
@@ -89,7 +91,7 @@ impl ResultColumn {
 
     /// A sent value as JSON text. A NUMBER is a string if it has a scale or passes 64 bits, so
     /// that no reader rounds it; so are NaN and the infinities.
-    pub fn json(&self, sent: &str) -> String {
+    fn json(&self, sent: &str) -> String {
         let text = self.text(sent);
         let bare = match self.type_name.to_ascii_lowercase().as_str() {
             "fixed" => self.scale.unwrap_or(0) == 0 && text.parse::<i64>().is_ok(),

@@ -19,10 +19,10 @@ impl Session {
     }
 
     pub fn streaming(&self) -> StreamingClient {
-        StreamingClient::new(self.0.clone())
+        StreamingClient { auth: self.0.clone() }
     }
 
     pub fn sql(&self) -> SqlClient {
-        SqlClient::new(self.0.clone())
+        SqlClient { auth: self.0.clone() }
     }
 }

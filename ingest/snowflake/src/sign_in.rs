@@ -149,7 +149,7 @@ impl Authenticator {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-:[]".contains(&byte);
         let host = reply.text_or_field(&["hostname"]).map(|host| host.replace('_', "-"));
         host.filter(|host| host.bytes().all(allowed)).ok_or_else(|| {
-            Error::new(Remedy::Retry, "the reply is no host name")
+            Error::transient("the reply is no host name")
                 .with_fix("check that `url` and `proxy` lead to Snowflake")
         })
     }

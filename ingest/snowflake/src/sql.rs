@@ -43,7 +43,7 @@ pub enum BinaryFormat {
 
 #[derive(Clone)]
 pub struct SqlClient {
-    auth: Arc<Authenticator>,
+    pub(crate) auth: Arc<Authenticator>,
 }
 
 #[derive(Deserialize)]
@@ -59,17 +59,9 @@ struct FirstPage {
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     num_rows: Option<usize>,
-    row_type: Vec<RowType>,
+    row_type: Vec<ResultColumn>,
     #[serde(default)]
     partition_info: Vec<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct RowType {
-    name: String,
-    #[serde(rename = "type")]
-    type_name: String,
-    scale: Option<i32>,
 }
 
 #[derive(Deserialize)]
@@ -78,10 +70,6 @@ struct LaterPage {
 }
 
 impl SqlClient {
-    pub(crate) fn new(auth: Arc<Authenticator>) -> Self {
-        Self { auth }
-    }
-
     /// Runs one statement and fetches its whole result. Transient errors are retried for about ten
     /// seconds, in a way that never runs a finished statement again.
     pub async fn execute(&self, sql: &str) -> Result<Rows, Error> {
@@ -159,10 +147,7 @@ impl SqlClient {
                 let cancel = || self.auth.http.post(format!("{url}/cancel")).json(&json!({}));
                 let outcome =
                     self.send(cancel, |_| false).await.map_or("could not be cancelled", |_| "was cancelled");
-                return Err(timed_out(Error::new(
-                    Remedy::Retry,
-                    format!("the statement ran too long and {outcome}"),
-                )));
+                return Err(timed_out(Error::transient(format!("the statement ran too long and {outcome}"))));
             }
             sleep(pauses.next().expect("the pauses never end")).await;
             reply = self.send(|| self.auth.http.get(&url), |status| status == 429).await?;
@@ -178,18 +163,14 @@ impl SqlClient {
             data.extend(reply.json::<LaterPage>()?.data);
         }
         if let Some(announced) = metadata.num_rows.filter(|&announced| announced > data.len()) {
-            return Err(Error::new(
-                Remedy::Retry,
-                format!("the result has {} of its {announced} rows", data.len()),
-            ));
+            return Err(Error::transient(format!("the result has {} of its {announced} rows", data.len())));
         }
-        let column = |RowType { name, type_name, scale }| ResultColumn { name, type_name, scale };
-        Ok(Rows { columns: metadata.row_type.into_iter().map(column).collect(), data })
+        Ok(Rows { columns: metadata.row_type, data })
     }
 
     fn statement_url(&self, handle: Option<&str>) -> Result<String, Error> {
         const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-        let handle = handle.ok_or_else(|| Error::new(Remedy::Retry, "the reply has no statement handle"))?;
+        let handle = handle.ok_or_else(|| Error::transient("the reply has no statement handle"))?;
         Ok(self.auth.account_url(&format!("/api/v2/statements/{}", utf8_percent_encode(handle, ESCAPED))))
     }
 

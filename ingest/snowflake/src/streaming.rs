@@ -83,14 +83,10 @@ impl ChannelStatus {
 /// retries, by [`Error::remedy`].
 #[derive(Clone)]
 pub struct StreamingClient {
-    auth: Arc<Authenticator>,
+    pub(crate) auth: Arc<Authenticator>,
 }
 
 impl StreamingClient {
-    pub(crate) fn new(auth: Arc<Authenticator>) -> Self {
-        Self { auth }
-    }
-
     /// Signs in without touching a channel, and returns the address of the ingest host.
     pub async fn ingest_url(&self) -> Result<String, Error> {
         Ok(self.auth.ingest().await?.origin.clone())
@@ -114,7 +110,7 @@ impl StreamingClient {
             let opened: Value = reply.json()?;
             // Without a status, "no committed token" would be a guess that doubles every row.
             if !opened["channel_status"].is_object() {
-                return Err(Error::new(Remedy::Retry, "the reply has no channel status"));
+                return Err(Error::transient("the reply has no channel status"));
             }
             let status = ChannelStatus::read(&opened["channel_status"]);
             if let Some(remedy) = status.remedy() {
@@ -124,7 +120,7 @@ impl StreamingClient {
                 ));
             }
             let continuation = http::field(&opened, &["next_continuation_token"])
-                .ok_or_else(|| Error::new(Remedy::Retry, "the reply has no continuation token"))?;
+                .ok_or_else(|| Error::transient("the reply has no continuation token"))?;
             Ok(Opened { continuation, status })
         };
         opened.await.map_err(|error| error.during(format!("open channel {channel} of {pipe}")))
@@ -165,36 +161,26 @@ impl StreamingClient {
         pipe: &ObjectName,
         channels: &[String],
     ) -> Result<HashMap<String, ChannelStatus>, Error> {
+        let path = format!("/v2/streaming/{}:bulk-channel-status", pipe_path(pipe));
         let mut statuses = HashMap::with_capacity(channels.len());
+        let failed = |error: Error| error.during(format!("read the channel statuses of {pipe}"));
         for channels in channels.chunks(CHANNELS_PER_STATUS_REQUEST) {
-            let found = self.some_statuses(pipe, channels).await;
-            statuses
-                .extend(found.map_err(|error| error.during(format!("read the channel statuses of {pipe}")))?);
+            // Open folds a channel's name to upper case, and this call does not.
+            let stored_names: Vec<String> = channels.iter().map(|name| name.to_uppercase()).collect();
+            let body = json!({ "channel_names": stored_names });
+            let reply = self.send(|origin, _| self.auth.http.post(format!("{origin}{path}")).json(&body));
+            let reply: Value = reply.await.and_then(|reply| reply.json()).map_err(failed)?;
+            let found = &reply["channel_statuses"];
+            if !found.is_object() {
+                return Err(failed(Error::transient("the reply has no statuses")));
+            }
+            for (name, stored) in channels.iter().zip(stored_names) {
+                if found[&stored].is_object() {
+                    statuses.insert(name.clone(), ChannelStatus::read(&found[&stored]));
+                }
+            }
         }
         Ok(statuses)
-    }
-
-    async fn some_statuses(
-        &self,
-        pipe: &ObjectName,
-        channels: &[String],
-    ) -> Result<Vec<(String, ChannelStatus)>, Error> {
-        let path = format!("/v2/streaming/{}:bulk-channel-status", pipe_path(pipe));
-        // Open folds a channel's name to upper case, and this call does not.
-        let stored_names: Vec<String> = channels.iter().map(|name| name.to_uppercase()).collect();
-        let body = json!({ "channel_names": stored_names });
-        let reply = self.send(|origin, _| self.auth.http.post(format!("{origin}{path}")).json(&body)).await?;
-        let reply: Value = reply.json()?;
-        let found = reply["channel_statuses"]
-            .as_object()
-            .ok_or_else(|| Error::new(Remedy::Retry, "the reply has no statuses"))?;
-        let status =
-            |stored: &String| found.get(stored).filter(|status| status.is_object()).map(ChannelStatus::read);
-        Ok(channels
-            .iter()
-            .zip(&stored_names)
-            .filter_map(|(name, stored)| Some((name.clone(), status(stored)?)))
-            .collect())
     }
 
     /// Deletes the channel and its token. One that is gone already counts as dropped.
@@ -213,29 +199,36 @@ impl StreamingClient {
 
     /// `request` gets the ingest host's origin and the number of earlier attempts.
     async fn send(&self, request: impl Fn(&str, u32) -> RequestBuilder) -> Result<Reply, Error> {
-        let mut attempt = 0;
-        loop {
-            let ingest = self.auth.ingest().await?;
-            let reply =
-                http::send(ingest.bearer.authorize(request(&ingest.origin, attempt)), MAX_REPLY_BYTES)
-                    .await?;
-            if reply.is_success() {
-                return Ok(reply);
-            }
-            let refusal = reply.refusal();
-            let remedy = Remedy::for_streaming_reply(reply.status, refusal.code());
-            // A 404 that names a missing pipe or channel shows that the host is the right one.
-            let explained = refusal.code().and_then(Remedy::for_code).is_some();
-            let token_refused = reply.status == 401 || (reply.status == 403 && !explained);
-            if token_refused || reply.status == 410 || (reply.status == 404 && !explained) {
-                self.auth.forget_ingest(&ingest);
-            }
-            if !token_refused || attempt > 0 {
-                return Err(advise(refusal.with_remedy(remedy)));
-            }
-            attempt += 1;
+        let mut reply = self.send_once(|origin| request(origin, 0)).await?;
+        if refuses_token(&reply) {
+            reply = self.send_once(|origin| request(origin, 1)).await?;
         }
+        if reply.is_success() {
+            return Ok(reply);
+        }
+        let refusal = reply.refusal();
+        let remedy = Remedy::for_streaming_reply(reply.status, refusal.code());
+        Err(advise(refusal.with_remedy(remedy)))
     }
+
+    /// Forgets the ingest host and its token if the reply shows that either is out of date.
+    async fn send_once(&self, request: impl FnOnce(&str) -> RequestBuilder) -> Result<Reply, Error> {
+        let ingest = self.auth.ingest().await?;
+        let reply = http::send(ingest.bearer.authorize(request(&ingest.origin)), MAX_REPLY_BYTES).await?;
+        // A 404 that names a missing pipe or channel shows that the host is the right one.
+        if refuses_token(&reply) || reply.status == 410 || (reply.status == 404 && !has_known_code(&reply)) {
+            self.auth.forget_ingest(&ingest);
+        }
+        Ok(reply)
+    }
+}
+
+fn refuses_token(reply: &Reply) -> bool {
+    reply.status == 401 || (reply.status == 403 && !has_known_code(reply))
+}
+
+fn has_known_code(reply: &Reply) -> bool {
+    reply.refusal().code().and_then(Remedy::for_code).is_some()
 }
 
 fn advise(error: Error) -> Error {

@@ -1,6 +1,6 @@
 //! Bearer tokens, and a cache that renews a value before it expires.
 
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -57,7 +57,7 @@ fn jwt_lifetime(token: &str) -> Option<Duration> {
 
 /// A value with a lifetime, fetched by one caller on behalf of all.
 pub(crate) struct TokenCache<T> {
-    held: std::sync::Mutex<Option<Held<T>>>,
+    held: parking_lot::Mutex<Option<Held<T>>>,
     /// Locked for the length of a fetch. Holds the last failure and when it came.
     fetching: Mutex<Option<(Error, Instant)>>,
 }
@@ -70,7 +70,7 @@ struct Held<T> {
 
 impl<T> Default for TokenCache<T> {
     fn default() -> Self {
-        Self { held: std::sync::Mutex::new(None), fetching: Mutex::new(None) }
+        Self { held: parking_lot::Mutex::new(None), fetching: Mutex::new(None) }
     }
 }
 
@@ -103,10 +103,10 @@ impl<T> TokenCache<T> {
             Ok((value, lifetime)) => {
                 let value = Arc::new(value);
                 let (renew_at, expires_at) = (asked_at + lifetime * 4 / 5, asked_at + lifetime);
-                *self.held() = Some(Held { value: value.clone(), renew_at, expires_at });
+                *self.held.lock() = Some(Held { value: value.clone(), renew_at, expires_at });
                 Ok(value)
             }
-            Err(error) => match self.held().as_mut().filter(|held| Instant::now() < held.expires_at) {
+            Err(error) => match self.held.lock().as_mut().filter(|held| Instant::now() < held.expires_at) {
                 Some(held) => {
                     tracing::warn!("{error}; going on with the current token");
                     held.renew_at = held.expires_at.min(Instant::now() + RENEWAL_PAUSE);
@@ -122,22 +122,21 @@ impl<T> TokenCache<T> {
 
     /// Drops a value that the server refused, unless another caller has replaced it already.
     pub fn discard(&self, refused: &Arc<T>) {
-        self.held().take_if(|held| Arc::ptr_eq(&held.value, refused));
+        self.held.lock().take_if(|held| Arc::ptr_eq(&held.value, refused));
     }
 
     fn before(&self, deadline: fn(&Held<T>) -> Instant) -> Option<Arc<T>> {
-        self.held().as_ref().filter(|held| Instant::now() < deadline(held)).map(|held| held.value.clone())
-    }
-
-    fn held(&self) -> MutexGuard<'_, Option<Held<T>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        self.held
+            .lock()
+            .as_ref()
+            .filter(|held| Instant::now() < deadline(held))
+            .map(|held| held.value.clone())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::Remedy;
 
     fn jwt(claims: &str) -> String {
         format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims))
@@ -146,13 +145,13 @@ mod tests {
     /// A cache whose value 1 is due for renewal and has `left` to live.
     fn ageing(left: Duration) -> TokenCache<u32> {
         let cache = TokenCache::default();
-        *cache.held() =
+        *cache.held.lock() =
             Some(Held { value: Arc::new(1), renew_at: Instant::now(), expires_at: Instant::now() + left });
         cache
     }
 
     async fn fails() -> Result<(u32, Duration), Error> {
-        Err(Error::new(Remedy::Retry, "down"))
+        Err(Error::transient("down"))
     }
 
     #[test]

@@ -106,10 +106,13 @@ impl Account {
         self.holds(role, object, |granted| granted == privilege)
     }
 
+    pub fn can_on_account(&self, role: &str, privilege: &str) -> bool {
+        self.catalog.account().is_some_and(|account| self.can(role, privilege, &account))
+    }
+
     /// Whether the role may attach every policy or tag of this kind.
     pub fn applies_any(&self, role: &str, noun: &str) -> bool {
-        let account = self.catalog.get(Space::Account, &Name::default());
-        account.is_some_and(|account| self.can(role, &format!("APPLY {noun}"), &account))
+        self.can_on_account(role, &format!("APPLY {noun}"))
     }
 
     pub fn sees(&self, role: &str, object: &Object) -> bool {
@@ -137,6 +140,11 @@ impl Account {
         let noun = if space == Space::Relation { "Object".into() } else { format!("{space:?}") };
         let found = self.catalog.get(space, name).filter(|object| self.sees(role, object));
         found.ok_or_else(|| SqlError::missing(&noun, name))
+    }
+
+    /// A table, view or stream, by a name that the session completes.
+    pub fn find_relation(&self, session: &Session, parts: Vec<String>) -> Result<Arc<Object>> {
+        self.find(&session.role, Space::Relation, &session.qualify(Space::Relation, parts)?)
     }
 
     /// The account, database or schema that would hold an object of this name.

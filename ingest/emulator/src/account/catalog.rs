@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, EnumTryAs, IntoStaticStr};
 
 use crate::sql_error::{Result, SqlError};
 use crate::value::Ty;
+use crate::value::stored::from_json;
 
 /// An exact, fully qualified name. The account's is empty.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -43,7 +45,8 @@ impl fmt::Display for Name {
 }
 
 /// Names are unique within a space. Tables, views and streams share one.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, EnumString, Eq, Ord, PartialEq, PartialOrd)]
+#[strum(ascii_case_insensitive)]
 pub(crate) enum Space {
     Account,
     User,
@@ -64,6 +67,16 @@ impl Space {
     pub const IN_SCHEMA: [Space; 6] =
         [Space::Relation, Space::Pipe, Space::Task, Space::MaskingPolicy, Space::RowAccessPolicy, Space::Tag];
 
+    /// `noun` is a kind of object as SQL spells it.
+    pub fn of(noun: &str) -> Space {
+        noun.replace(' ', "").parse().unwrap_or(Space::Relation)
+    }
+
+    /// The space of the object that holds one of this space.
+    pub fn container(self) -> Space {
+        [Space::Account, Space::Database, Space::Schema][self.depth().saturating_sub(1)]
+    }
+
     /// How many parts a full name has.
     pub fn depth(self) -> usize {
         match self {
@@ -75,6 +88,9 @@ impl Space {
         }
     }
 }
+
+/// The property that holds the text of CLUSTER BY, which has a syntax of its own.
+pub(crate) const CLUSTER_BY: &str = "CLUSTER BY";
 
 pub(crate) type Properties = BTreeMap<String, String>;
 
@@ -109,7 +125,8 @@ impl Attached {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, EnumTryAs, IntoStaticStr, Serialize)]
+#[strum(serialize_all = "UPPERCASE")]
 pub(crate) enum Kind {
     Account,
     User,
@@ -123,7 +140,9 @@ pub(crate) enum Kind {
     Pipe(Pipe),
     Task(Task),
     /// Each with the types of its parameters.
+    #[strum(serialize = "MASKING POLICY")]
     MaskingPolicy(Vec<Ty>),
+    #[strum(serialize = "ROW ACCESS POLICY")]
     RowAccessPolicy(Vec<Ty>),
     Tag,
 }
@@ -223,41 +242,12 @@ pub(crate) struct Task {
 
 impl Object {
     pub fn space(&self) -> Space {
-        match self.kind {
-            Kind::Account => Space::Account,
-            Kind::User => Space::User,
-            Kind::Role => Space::Role,
-            Kind::Warehouse => Space::Warehouse,
-            Kind::Database => Space::Database,
-            Kind::Schema => Space::Schema,
-            Kind::Table(_) | Kind::View(_) | Kind::Stream(_) => Space::Relation,
-            Kind::Pipe(_) => Space::Pipe,
-            Kind::Task(_) => Space::Task,
-            Kind::MaskingPolicy(_) => Space::MaskingPolicy,
-            Kind::RowAccessPolicy(_) => Space::RowAccessPolicy,
-            Kind::Tag => Space::Tag,
-        }
+        Space::of(self.noun())
     }
 
     /// Its kind as SQL spells it.
     pub fn noun(&self) -> &'static str {
-        match self.kind {
-            Kind::Account => "ACCOUNT",
-            Kind::User => "USER",
-            Kind::Role => "ROLE",
-            Kind::Warehouse => "WAREHOUSE",
-            Kind::Database => "DATABASE",
-            Kind::Schema => "SCHEMA",
-            Kind::Table(Table { dynamic: Some(_), .. }) => "DYNAMIC TABLE",
-            Kind::Table(_) => "TABLE",
-            Kind::View(_) => "VIEW",
-            Kind::Stream(_) => "STREAM",
-            Kind::Pipe(_) => "PIPE",
-            Kind::Task(_) => "TASK",
-            Kind::MaskingPolicy(_) => "MASKING POLICY",
-            Kind::RowAccessPolicy(_) => "ROW ACCESS POLICY",
-            Kind::Tag => "TAG",
-        }
+        if self.dynamic().is_some() { "DYNAMIC TABLE" } else { (&self.kind).into() }
     }
 
     pub fn is_attachable(&self) -> bool {
@@ -338,8 +328,8 @@ pub(crate) struct Catalog {
 impl Catalog {
     pub fn load(db: &Connection) -> Result<Catalog> {
         let mut objects = BTreeMap::new();
-        for json in db.prepare("SELECT json FROM objects")?.query_map([], |row| row.get::<_, String>(0))? {
-            let object: Object = serde_json::from_str(&json?)?;
+        for object in db.prepare("SELECT json FROM objects")?.query_and_then([], from_json)? {
+            let object: Object = object?;
             objects.insert((object.space(), object.name.clone()), Arc::new(object));
         }
         Ok(Catalog { objects, undo: Vec::new() })
@@ -347,6 +337,11 @@ impl Catalog {
 
     pub fn get(&self, space: Space, name: &Name) -> Option<Arc<Object>> {
         self.objects.get(&(space, name.clone())).cloned()
+    }
+
+    /// The object that holds the account's own properties and grants.
+    pub fn account(&self) -> Option<Arc<Object>> {
+        self.get(Space::Account, &Name::default())
     }
 
     /// The table, unless it has been dropped or replaced.
@@ -375,12 +370,12 @@ impl Catalog {
         Ok(())
     }
 
-    pub fn mark(&self) -> usize {
+    pub fn savepoint(&self) -> usize {
         self.undo.len()
     }
 
-    pub fn roll_back_to(&mut self, mark: usize) {
-        for (key, before) in self.undo.drain(mark..).rev() {
+    pub fn roll_back_to(&mut self, savepoint: usize) {
+        for (key, before) in self.undo.drain(savepoint..).rev() {
             match before {
                 Some(object) => self.objects.insert(key, object),
                 None => self.objects.remove(&key),

@@ -9,6 +9,7 @@ use super::Account;
 use super::catalog::{Name, Object, Space};
 use super::clock::{DAY_MS, last_stamp_of};
 use crate::sql_error::{Result, SqlError};
+use crate::value::stored::from_json;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Run {
@@ -44,7 +45,7 @@ impl Run {
 }
 
 impl Account {
-    pub(super) fn record(&self, run: &mut Run) -> Result<()> {
+    pub fn record(&self, run: &mut Run) -> Result<()> {
         run.ended_ms = self.clock.now_ms();
         self.db.execute("DELETE FROM runs WHERE id < ?", [last_stamp_of(run.ended_ms - 7 * DAY_MS)])?;
         self.db.execute(
@@ -66,19 +67,13 @@ impl Account {
         let named = if name.is_some() { "json ->> '$.object[#-1]' = ?" } else { "? IS NULL" };
         let sql = format!("SELECT json FROM runs WHERE {named} AND id > ? ORDER BY id DESC");
         let mut select = self.db.prepare_cached(&sql)?;
-        let mut runs = Vec::new();
-        for json in select.query_map((name, last_stamp_of(since_ms - 1)), |row| row.get::<_, String>(0))? {
-            let run: Run = serde_json::from_str(&json?)?;
+        let is_visible = |run: &Run| {
             let space = if run.is_task { Space::Task } else { Space::Relation };
-            if runs.len() == limit {
-                break;
-            }
-            if wanted(&run)
-                && self.find(role, space, &run.object).is_ok_and(|object| object.id == run.object_id)
-            {
-                runs.push(run);
-            }
-        }
-        Ok(runs)
+            self.find(role, space, &run.object).is_ok_and(|object| object.id == run.object_id)
+        };
+        let runs = select.query_and_then((name, last_stamp_of(since_ms - 1)), from_json::<Run>)?;
+        runs.filter(|run| run.as_ref().map_or(true, |run| wanted(run) && is_visible(run)))
+            .take(limit)
+            .collect()
     }
 }

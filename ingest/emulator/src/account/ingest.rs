@@ -10,7 +10,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Account;
-use super::catalog::{Column, Kind, Name, Object, Pipe, Space};
+use super::catalog::{Column, Kind, Object, Pipe, Space};
 use super::channels::{Append, Channel, RowError};
 use crate::settings::Quirk;
 use crate::sql_error::{Result, SqlError};
@@ -92,16 +92,16 @@ impl Mapping<'_> {
 
 impl Account {
     pub(super) fn ingest(&mut self, channel: &mut Channel, append: &Append) -> Result<()> {
-        let lost = || SqlError::missing("Pipe", &channel.durable.pipe);
-        let pipe = self.catalog.get(Space::Pipe, &channel.durable.pipe).ok_or_else(lost)?;
+        let lost = || SqlError::missing("Pipe", &channel.stored.pipe);
+        let pipe = self.catalog.get(Space::Pipe, &channel.stored.pipe).ok_or_else(lost)?;
         let Kind::Pipe(pipe) = &pipe.kind else { return Err(lost()) };
         let table = self.catalog.get(Space::Relation, &pipe.target.name);
-        let mut table = table.filter(|table| table.id == channel.durable.table_id).ok_or_else(lost)?;
+        let mut table = table.filter(|table| table.id == channel.stored.table_id).ok_or_else(lost)?;
         if self.discard {
-            channel.durable.rows_inserted += append.payload.rows;
+            channel.stored.rows_inserted += append.payload.rows;
             let count =
                 |table: &mut Object| table.table_mut().map(|table| table.discarded += append.payload.rows);
-            return self.edit(&table, count).map(drop);
+            return self.try_edit(&table, count).map(drop);
         }
         let text = append.payload.text().map_err(SqlError::internal)?;
         let mut rest = &text[..];
@@ -127,7 +127,7 @@ impl Account {
                 Ok(Line::NeedsColumn(column)) => return Ok(Some(column)),
                 Ok(Line::Row(row)) => {
                     inserter.insert(&row)?;
-                    channel.durable.rows_inserted += 1;
+                    channel.stored.rows_inserted += 1;
                 }
                 // Snowflake's own SDK sends an empty line in every append.
                 Err(_) if end == 0 => {}
@@ -147,7 +147,7 @@ impl Account {
             let name = if pipe.case_sensitive { column.name.clone() } else { column.name.to_uppercase() };
             (name, known.then_some(at))
         });
-        let account = self.catalog.get(Space::Account, &Name::default());
+        let account = self.catalog.account();
         let binary = match account.as_ref().and_then(|account| account.property("BINARY_INPUT_FORMAT")) {
             _ if pipe.definition.is_none() || self.has(Quirk::CustomPipeBase64) => BinaryFormat::Base64,
             Some("BASE64") => BinaryFormat::Base64,
@@ -182,10 +182,10 @@ impl Account {
         append: &Append,
     ) -> Result<()> {
         let now = self.clock.now_ms();
-        channel.durable.rows_error_count += 1;
+        channel.stored.rows_error_count += 1;
         // Snowflake redacts the message in the status; only the error table has the data.
         let message = format!("A row was rejected with error {} (values redacted).", error.code);
-        channel.durable.last_error = Some(RowError { message, token: append.end_token.clone(), at_ms: now });
+        channel.stored.last_error = Some(RowError { message, token: append.end_token.clone(), at_ms: now });
         if !table.flag("ERROR_LOGGING") {
             return Ok(());
         }
@@ -196,8 +196,8 @@ impl Account {
             "sql_state": error.state,
             "service": "snowpipe_streaming",
             "details": {
-                "pipe_name": channel.durable.pipe.to_string(),
-                "channel_name": channel.durable.name,
+                "pipe_name": channel.stored.pipe.to_string(),
+                "channel_name": channel.stored.name,
                 "offset_token_lower_bound": append.start_token,
                 "offset_token_upper_bound": append.end_token,
             },

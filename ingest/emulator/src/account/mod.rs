@@ -7,25 +7,23 @@ pub(crate) mod clock;
 pub(crate) mod history;
 mod ingest;
 pub(crate) mod payload;
-pub(crate) mod refresh;
 mod rows;
-pub(crate) mod streams;
-pub(crate) mod tasks;
-pub(crate) mod worker;
+pub(crate) mod runtime;
+pub(crate) mod streaming;
+mod streams;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
-use crate::names::{DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
 use crate::settings::{Quirk, Settings};
 use crate::sql_error::{Result, SqlError};
-use crate::translate::Runtime;
-use access::{ADMIN, Session};
+use crate::value::stored::from_json;
 use catalog::{Catalog, Kind, Name, Object, Properties, Space};
 use channels::Channels;
 use clock::Clock;
+use runtime::Runtime;
 
 const LAYOUT: &str = "
     PRAGMA locking_mode = EXCLUSIVE;
@@ -52,20 +50,18 @@ pub(crate) struct Account {
     pub settings: Settings,
     pub discard: bool,
     saved_clock: Clock,
-    /// The catalog's mark at each open savepoint.
+    /// The catalog's savepoint for each one that is open in SQLite.
     savepoints: Vec<usize>,
 }
 
 impl Account {
-    /// `public_key` is the base64 of the key that `SNOWSINK` gets if the account is new.
-    pub fn open(path: &Path, settings: Settings, discard: bool, public_key: &str) -> Result<Account> {
+    pub fn open(path: &Path, settings: Settings, discard: bool) -> Result<Account> {
         let db = Connection::open(path)?;
         db.execute_batch(LAYOUT)?;
         db.set_prepared_statement_cache_capacity(1024);
-        let clock: Option<String> =
-            db.query_row("SELECT json FROM clock", [], |row| row.get(0)).optional()?;
-        let clock: Clock = clock.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default();
-        let mut account = Account {
+        let clock = db.prepare("SELECT json FROM clock")?.query_and_then([], from_json)?.next();
+        let clock: Clock = clock.transpose()?.unwrap_or_default();
+        Ok(Account {
             runtime: Runtime::install(&db)?,
             catalog: Catalog::load(&db)?,
             channels: Channels::load(&db)?,
@@ -75,43 +71,19 @@ impl Account {
             clock,
             settings,
             discard,
-        };
-        if account.catalog.get(Space::Account, &Name::default()).is_none() {
-            account.atomically(|account| account.found(public_key))?;
-        }
-        Ok(account)
-    }
-
-    fn found(&mut self, public_key: &str) -> Result<()> {
-        for (kind, name) in [(Kind::Account, &[][..]), (Kind::Role, &[ADMIN]), (Kind::Role, &["PUBLIC"])] {
-            self.put(self.new_object(Name::of(name), ADMIN, Properties::new(), kind))?;
-        }
-        let script = format!(
-            "CREATE ROLE {ROLE};
-             CREATE USER {USER} DEFAULT_ROLE = {ROLE} RSA_PUBLIC_KEY = '{public_key}';
-             CREATE DATABASE {DATABASE};
-             CREATE WAREHOUSE {WAREHOUSE};
-             GRANT ROLE {ROLE} TO USER {USER};
-             GRANT ROLE {ADMIN} TO USER {USER};
-             GRANT EXECUTE TASK ON ACCOUNT TO ROLE {ROLE};
-             GRANT USAGE ON WAREHOUSE {WAREHOUSE} TO ROLE {ROLE};
-             GRANT USAGE, CREATE SCHEMA ON DATABASE {DATABASE} TO ROLE {ROLE};
-             GRANT ALL ON SCHEMA {DATABASE}.{SCHEMA} TO ROLE {ROLE}"
-        );
-        let mut session = Session { role: ADMIN.into(), ..Session::default() };
-        script.split(';').try_for_each(|statement| self.execute(&mut session, statement).map(drop))
+        })
     }
 
     pub fn has(&self, quirk: Quirk) -> bool {
         self.settings.quirks.contains(&quirk)
     }
 
-    pub fn new_object(&self, name: Name, owner: &str, properties: Properties, kind: Kind) -> Object {
+    pub fn new_object(&self, name: Name, owner: &str, kind: Kind) -> Object {
         Object {
             id: self.clock.stamp(),
             name,
             owner: owner.into(),
-            properties,
+            properties: Properties::new(),
             grants: Default::default(),
             kind,
             transient: false,
@@ -124,15 +96,25 @@ impl Account {
     }
 
     /// Changes the object as it is now, which may be newer than the caller's copy.
-    pub fn edit(
+    pub fn try_edit(
         &mut self,
         object: &Object,
         change: impl FnOnce(&mut Object) -> Result<()>,
     ) -> Result<Arc<Object>> {
-        let current = self.catalog.get(object.space(), &object.name);
-        let mut changed = current.as_deref().unwrap_or(object).clone();
+        let mut changed = self.current(object);
         change(&mut changed)?;
         self.put(changed)
+    }
+
+    /// The same, for a change that cannot fail.
+    pub fn edit(&mut self, object: &Object, change: impl FnOnce(&mut Object)) -> Result<()> {
+        let mut changed = self.current(object);
+        change(&mut changed);
+        self.put(changed).map(drop)
+    }
+
+    pub fn current(&self, object: &Object) -> Object {
+        self.catalog.get(object.space(), &object.name).as_deref().unwrap_or(object).clone()
     }
 
     pub fn rename(&mut self, object: &Object, name: Name) -> Result<()> {
@@ -181,7 +163,7 @@ impl Account {
 
     pub fn begin(&mut self) -> Result<()> {
         self.db.prepare_cached("SAVEPOINT work")?.execute([])?;
-        self.savepoints.push(self.catalog.mark());
+        self.savepoints.push(self.catalog.savepoint());
         Ok(())
     }
 
@@ -202,8 +184,8 @@ impl Account {
     }
 
     pub fn roll_back(&mut self) {
-        let Some(mark) = self.savepoints.pop() else { return };
-        self.catalog.roll_back_to(mark);
+        let Some(savepoint) = self.savepoints.pop() else { return };
+        self.catalog.roll_back_to(savepoint);
         // After some errors, such as a full disk, SQLite has already rolled back.
         if let Err(error) = self.db.execute_batch("ROLLBACK TO work; RELEASE work") {
             tracing::debug!(%error, "no savepoint to roll back");

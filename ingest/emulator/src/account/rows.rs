@@ -51,11 +51,7 @@ impl Account {
         let columns = std::mem::take(&mut table.columns);
         for (id, column) in columns.into_iter().enumerate() {
             if table.position(&column.name).is_ok() {
-                return Err(SqlError::compilation(
-                    "002025",
-                    "42S21",
-                    format_args!("duplicate column name '{}'", column.name),
-                ));
+                return Err(SqlError::duplicate_column(&column.name));
             }
             table.columns.push(Column { id, ..column });
         }
@@ -80,7 +76,7 @@ impl Account {
         if !self.db.column_exists(None, &*format!("t{}", object.id), &*format!("c{id}"))? {
             self.db.execute_batch(&format!("ALTER TABLE t{} ADD COLUMN c{id}", object.id))?;
         }
-        self.edit(object, |object| object.table_mut().map(|table| table.columns.push(column)))
+        self.try_edit(object, |object| object.table_mut().map(|table| table.columns.push(column)))
     }
 
     pub fn drop_column(&mut self, object: &Object, name: &str) -> Result<Arc<Object>> {
@@ -96,7 +92,7 @@ impl Account {
         }
         self.db
             .execute_batch(&format!("ALTER TABLE t{} DROP COLUMN c{}", object.id, table.columns[at].id))?;
-        self.edit(object, |object| object.table_mut().map(|table| drop(table.columns.remove(at))))
+        self.try_edit(object, |object| object.table_mut().map(|table| drop(table.columns.remove(at))))
     }
 
     pub fn inserter<'a>(&'a self, object: &'a Object) -> Result<Inserter<'a>> {
@@ -121,14 +117,14 @@ impl Account {
     /// Returns how many rows it removed.
     pub fn truncate(&mut self, object: &Object) -> Result<usize> {
         let removed = self.db.execute(&format!("DELETE FROM t{}", object.id), [])?;
-        self.edit(object, |object| object.table_mut().map(|table| table.discarded = 0))?;
+        self.try_edit(object, |object| object.table_mut().map(|table| table.discarded = 0))?;
         self.mark_rewritten(object)?;
         Ok(removed)
     }
 
     pub fn mark_rewritten(&mut self, object: &Object) -> Result<()> {
         let stamp = self.clock.stamp();
-        self.edit(object, |object| object.table_mut().map(|table| table.rewritten = stamp)).map(drop)
+        self.try_edit(object, |object| object.table_mut().map(|table| table.rewritten = stamp)).map(drop)
     }
 
     /// The stored rows that were inserted after a stamp.

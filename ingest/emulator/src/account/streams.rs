@@ -27,15 +27,12 @@ impl Account {
 
     /// Moves a stream to a stamp, which also keeps it from going stale.
     pub fn advance_stream(&mut self, name: &Name, to: i64) -> Result<()> {
-        let (Some(stream), now) = (self.catalog.get(Space::Relation, name), self.clock.now_ms()) else {
-            return Ok(());
-        };
+        let Some(stream) = self.catalog.get(Space::Relation, name) else { return Ok(()) };
+        let now = self.clock.now_ms();
         self.edit(&stream, |object| {
             if let Kind::Stream(stream) = &mut object.kind {
                 (stream.cursor, stream.fresh_ms) = (to, now);
             }
-            Ok(())
         })
-        .map(drop)
     }
 }

@@ -1,32 +1,27 @@
 //! Signing in: key-pair JWTs, programmatic access tokens, OAuth, and the scoped tokens of the streaming API.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::extract::Query;
 use axum::http::Uri;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64_URL};
-use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
-use openssl::pkey::{PKey, Private, Public};
-use openssl::sha::sha256;
-use openssl::sign::{Signer, Verifier};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use openssl::sign::Verifier;
+use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, Request, Server, lock, reply};
+use super::server::{Request, Server};
 use crate::account::Account;
-use crate::account::channels::Refusal;
 use crate::account::clock::real_ms;
+use crate::cursor::Cursor;
 use crate::faults::Route;
 use crate::names::{ACCOUNT, OAUTH_CLIENT_ID, USER};
+use crate::refusal::{Answer, Refusal, reply};
 use crate::settings::Quirk;
-use crate::sql::Cursor;
 use crate::sql_error::SqlError;
+use crate::tokens::{Identity, PublicKey, Purpose, jwt_part, public_key, same};
 
 const TOKEN_TYPE_HEADER: &str = "x-snowflake-authorization-token-type";
 const JWT_BEARER: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
@@ -36,118 +31,6 @@ const JWT_MAX_AGE_S: i64 = 3600;
 /// Documented for signing in, though clients are seen to use older ones.
 const STREAMING_JWT_MAX_AGE_S: i64 = 60;
 const CLOCK_SKEW_S: i64 = 60;
-
-#[derive(Clone)]
-pub(crate) struct PublicKey {
-    key: PKey<Public>,
-    fingerprint: String,
-}
-
-/// Reads the base64 of a DER public key, as `RSA_PUBLIC_KEY` holds it.
-pub(crate) fn public_key(text: &str) -> Option<PublicKey> {
-    // OpenSSL takes far longer to read a key than to check a signature with it.
-    thread_local!(static KNOWN: RefCell<HashMap<String, Option<PublicKey>>> = RefCell::default());
-    let read = || {
-        let der = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()?;
-        Some(PublicKey {
-            key: PKey::public_key_from_der(&der).ok()?,
-            fingerprint: BASE64_STANDARD.encode(sha256(&der)),
-        })
-    };
-    KNOWN.with_borrow_mut(|known| known.entry(text.to_owned()).or_insert_with(read).clone())
-}
-
-#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
-enum Purpose {
-    AccessToken,
-    OAuth,
-    Scoped,
-}
-
-/// The claims of a token that the emulator issued.
-#[derive(Deserialize, Serialize)]
-struct Issued {
-    sub: String,
-    iat: i64,
-    exp: i64,
-    purpose: Purpose,
-    role: Option<String>,
-    generation: u64,
-}
-
-pub(super) struct Identity {
-    pub user: String,
-    /// The role that the token is limited to.
-    pub role: Option<String>,
-}
-
-/// Signs tokens with a secret derived from the folder's key, so that they outlive a restart.
-pub(crate) struct Issuer {
-    secret: PKey<Private>,
-    generation: AtomicU64,
-}
-
-impl Issuer {
-    pub fn new(private_key_pem: &[u8]) -> Result<Issuer, ErrorStack> {
-        Ok(Issuer { secret: PKey::hmac(&sha256(private_key_pem))?, generation: AtomicU64::new(0) })
-    }
-
-    fn sign(&self, text: &str) -> Result<String, ErrorStack> {
-        Ok(BASE64_URL.encode(
-            Signer::new(MessageDigest::sha256(), &self.secret)?.sign_oneshot_to_vec(text.as_bytes())?,
-        ))
-    }
-
-    fn token(&self, claims: &Issued) -> Result<String, ErrorStack> {
-        let parts = [json!({ "alg": "HS256", "typ": "JWT" }), json!(claims)];
-        let signed = parts.map(|part| BASE64_URL.encode(part.to_string())).join(".");
-        Ok(format!("{signed}.{}", self.sign(&signed)?))
-    }
-
-    /// The programmatic access token of `SNOWSINK`, which does not expire.
-    pub fn access_token(&self) -> Result<String, ErrorStack> {
-        self.token(&Issued {
-            sub: USER.into(),
-            iat: 0,
-            exp: i64::MAX,
-            purpose: Purpose::AccessToken,
-            role: None,
-            generation: 0,
-        })
-    }
-
-    pub fn client_secret(&self) -> Result<String, ErrorStack> {
-        self.sign(OAUTH_CLIENT_ID)
-    }
-
-    /// Ends every scoped and OAuth token issued so far.
-    pub(super) fn expire_all(&self) {
-        self.generation.fetch_add(1, Ordering::Relaxed);
-    }
-
-    fn verify(&self, token: &str, accepted: &[Purpose]) -> Result<Identity, Refusal> {
-        let genuine = token
-            .rsplit_once('.')
-            .is_some_and(|(signed, signature)| self.sign(signed).is_ok_and(|own| same(&own, signature)));
-        let claims =
-            jwt_part::<Issued>(token, 1).filter(|claims| genuine && accepted.contains(&claims.purpose));
-        let claims = claims.ok_or_else(|| Refusal::new(401, "390303", "Invalid access token."))?;
-        let outdated = claims.purpose != Purpose::AccessToken
-            && claims.generation < self.generation.load(Ordering::Relaxed);
-        if outdated || claims.exp <= real_ms() / 1000 {
-            return Err(Refusal::new(401, "390318", "The access token has expired."));
-        }
-        Ok(Identity { user: claims.sub, role: claims.role })
-    }
-}
-
-fn same(a: &str, b: &str) -> bool {
-    a.len() == b.len() && openssl::memcmp::eq(a.as_bytes(), b.as_bytes())
-}
-
-fn jwt_part<T: DeserializeOwned>(token: &str, index: usize) -> Option<T> {
-    serde_json::from_slice(&BASE64_URL.decode(token.split('.').nth(index)?).ok()?).ok()
-}
 
 /// The claims of a client's key-pair JWT.
 #[derive(Deserialize)]
@@ -160,27 +43,26 @@ struct Claims {
 }
 
 impl Account {
-    fn verify_jwt(&self, token: &str, max_age_s: i64) -> Result<Identity, &'static str> {
-        let claims: Claims = jwt_part(token, 1).ok_or("its claims cannot be read")?;
+    fn verify_jwt(&self, token: &str, max_age_s: i64) -> Result<Identity, Refusal> {
+        let invalid = |reason| Refusal::new(401, "390144", format_args!("JWT token is invalid: {reason}."));
+        let claims: Claims = jwt_part(token, 1).ok_or_else(|| invalid("its claims cannot be read"))?;
         if jwt_part::<serde_json::Value>(token, 0).is_none_or(|header| header["alg"] != "RS256") {
-            return Err("its algorithm is not RS256");
+            return Err(invalid("its algorithm is not RS256"));
         }
-        let user = claims
-            .sub
-            .strip_prefix(ACCOUNT)
-            .and_then(|rest| rest.strip_prefix('.'))
-            .ok_or("it names another account")?;
+        let user = claims.sub.strip_prefix(&format!("{ACCOUNT}."));
+        let user = user.ok_or_else(|| invalid("it names another account"))?;
         let keys =
             ["RSA_PUBLIC_KEY", "RSA_PUBLIC_KEY_2"].map(|key| public_key(&self.user_property(user, key)?));
         let is_issuer = |key: &PublicKey| claims.iss == format!("{}.SHA256:{}", claims.sub, key.fingerprint);
         let key = keys.into_iter().flatten().find(is_issuer);
-        let key = key.ok_or("its issuer is not a user and the fingerprint of that user's key")?;
+        let key =
+            key.ok_or_else(|| invalid("its issuer is not a user and the fingerprint of that user's key"))?;
         let (signed, signature) = token.rsplit_once('.').unwrap_or_default();
         let signature = BASE64_URL.decode(signature).unwrap_or_default();
         let verified = Verifier::new(MessageDigest::sha256(), &key.key)
             .and_then(|mut v| v.verify_oneshot(&signature, signed.as_bytes()));
         if !verified.unwrap_or(false) {
-            return Err("its signature is wrong");
+            return Err(invalid("its signature is wrong"));
         }
         // Snowflake's own SDK counts in milliseconds, and keeps its JWT for longer.
         let (unit, max_age_s) =
@@ -188,7 +70,7 @@ impl Account {
         let now = real_ms() / 1000;
         if claims.exp / unit <= now || !(now - max_age_s..=now + CLOCK_SKEW_S).contains(&(claims.iat / unit))
         {
-            return Err("it has expired, or was not issued just now");
+            return Err(invalid("it has expired, or was not issued just now"));
         }
         Ok(Identity { user: user.into(), role: claims.scp.as_deref().and_then(role_in) })
     }
@@ -236,10 +118,7 @@ impl Server {
                 let for_streaming = matches!(request.route, Route::Hostname | Route::Token);
                 let (token, max_age_s) =
                     (token.to_owned(), if for_streaming { STREAMING_JWT_MAX_AGE_S } else { JWT_MAX_AGE_S });
-                let verified = self.worker.run(move |account| account.verify_jwt(&token, max_age_s)).await?;
-                verified.map_err(|reason| {
-                    Refusal::new(401, "390144", format_args!("JWT token is invalid: {reason}."))
-                })
+                self.worker.run(move |account| account.verify_jwt(&token, max_age_s)).await?
             }
         }
     }
@@ -297,7 +176,7 @@ impl Server {
         let user = identity.user.clone();
         let role =
             self.role_of(Identity { role: role_in(field("scope")).or(identity.role), ..identity }).await?;
-        let (token, described) = self.issue(Purpose::Scoped, user, Some(role))?;
+        let (token, described) = self.issue(Purpose::Scoped, Identity { user, role: Some(role) })?;
         Ok(if field("grant_type") == JWT_BEARER { self.text_or_json("token", &token) } else { described })
     }
 
@@ -310,34 +189,21 @@ impl Server {
             .and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
         let given = basic.and_then(|pair| String::from_utf8(pair).ok());
         let given = given.unwrap_or_else(|| format!("{}:{}", field("client_id"), field("client_secret")));
-        if !self
-            .issuer
-            .client_secret()
-            .is_ok_and(|secret| same(&given, &format!("{OAUTH_CLIENT_ID}:{secret}")))
-        {
-            return Ok(reply(
-                401,
-                json!({ "error": "invalid_client", "error_description": "Unknown client or wrong secret." }),
-            ));
+        let secret = self.issuer.client_secret().map_err(SqlError::internal)?;
+        if !same(&given, &format!("{OAUTH_CLIENT_ID}:{secret}")) {
+            let description = "Unknown client or wrong secret.";
+            return Ok(reply(401, json!({ "error": "invalid_client", "error_description": description })));
         }
         if field("grant_type") != "client_credentials" {
             return Ok(reply(400, json!({ "error": "unsupported_grant_type" })));
         }
-        Ok(self.issue(Purpose::OAuth, USER.into(), role_in(field("scope")))?.1)
+        Ok(self.issue(Purpose::OAuth, Identity { user: USER.into(), role: role_in(field("scope")) })?.1)
     }
 
     /// The token, and the OAuth reply that grants it.
-    fn issue(
-        &self,
-        purpose: Purpose,
-        sub: String,
-        role: Option<String>,
-    ) -> Result<(String, Response), Refusal> {
-        let (iat, lifetime) = (real_ms() / 1000, lock(&self.settings).token_lifetime_s);
-        let generation = self.issuer.generation.load(Ordering::Relaxed);
-        let claims =
-            Issued { sub, iat, exp: iat.saturating_add_unsigned(lifetime), purpose, role, generation };
-        let token = self.issuer.token(&claims).map_err(SqlError::internal)?;
+    fn issue(&self, purpose: Purpose, identity: Identity) -> Result<(String, Response), Refusal> {
+        let lifetime = self.settings.lock().token_lifetime_s;
+        let token = self.issuer.issue(purpose, identity, lifetime).map_err(SqlError::internal)?;
         let granted =
             reply(200, json!({ "access_token": token, "token_type": "Bearer", "expires_in": lifetime }));
         Ok((token, granted))

@@ -6,16 +6,18 @@ use axum::http::request::Parts;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::statements::ResultSet;
-use super::{Answer, Server, lock, read_json, reply, streaming};
+use super::execution::ResultSet;
+use super::server::{Server, read_json};
+use super::streaming;
 use crate::account::Account;
 use crate::account::access::{ADMIN, Session};
 use crate::account::catalog::Name;
-use crate::account::channels::{Durable, MUST_REOPEN, Refusal};
+use crate::account::channels::{MUST_REOPEN, StoredChannel};
+use crate::cursor::Cursor;
 use crate::faults::Fault;
 use crate::names::{DATABASE, SCHEMA, USER, WAREHOUSE};
+use crate::refusal::{Answer, Refusal, reply};
 use crate::settings::Settings;
-use crate::sql::Cursor;
 use crate::sql_error::Result;
 
 #[derive(Deserialize)]
@@ -28,7 +30,7 @@ struct ChannelChoice {
 }
 
 impl ChannelChoice {
-    fn includes(&self, channel: &Durable) -> bool {
+    fn includes(&self, channel: &StoredChannel) -> bool {
         format!("{}/{}", channel.pipe.last(), channel.name).contains(&self.matching)
     }
 }
@@ -64,12 +66,12 @@ impl Server {
         let answer = match (request.method.as_str(), action) {
             ("GET", "log") => {
                 let after = query.get("after").map_or(Ok(0), |after| after.parse::<u64>()).map_err(bad)?;
-                json!(Vec::from_iter(lock(&self.log).iter().filter(|entry| entry.number > after)))
+                json!(Vec::from_iter(self.log.lock().iter().filter(|entry| entry.number > after)))
             }
-            ("GET", "faults") => json!(lock(&self.faults).rules),
+            ("GET", "faults") => json!(self.faults.lock().rules),
             ("POST", "faults") => self.add_fault(read_json(body)?)?,
             ("DELETE", "faults") => {
-                let cleared = std::mem::take(&mut lock(&self.faults).rules);
+                let cleared = std::mem::take(&mut self.faults.lock().rules);
                 self.faults_cleared.notify_waiters();
                 json!(cleared)
             }
@@ -115,7 +117,7 @@ impl Server {
     }
 
     fn add_fault(&self, mut rule: Map<String, Value>) -> Result<Value, Refusal> {
-        let mut faults = lock(&self.faults);
+        let mut faults = self.faults.lock();
         if let Some(seed) = rule.remove("seed") {
             faults.random.seed(seed.as_u64().ok_or_else(|| bad("seed must be a whole number"))?);
         }
@@ -128,7 +130,7 @@ impl Server {
     }
 
     fn change_settings(&self, changes: Map<String, Value>) -> Result<Settings, Refusal> {
-        let mut settings = lock(&self.settings);
+        let mut settings = self.settings.lock();
         let mut merged = json!(*settings);
         changes.into_iter().for_each(|(key, value)| merged[key] = value);
         *settings = serde_json::from_value(merged).map_err(bad)?;
@@ -147,7 +149,7 @@ impl Account {
     }
 
     fn invalidate(&mut self, choice: &ChannelChoice) -> usize {
-        let chosen = self.channels.iter_mut().filter(|channel| choice.includes(&channel.durable));
+        let chosen = self.channels.iter_mut().filter(|channel| choice.includes(&channel.stored));
         chosen.map(|channel| channel.invalidate(choice.code.as_deref().unwrap_or(MUST_REOPEN))).count()
     }
 

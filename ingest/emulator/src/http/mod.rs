@@ -2,133 +2,45 @@
 
 mod auth;
 mod control;
+mod execution;
+mod server;
 mod statements;
 mod streaming;
 
-use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
+use axum::Router;
 use axum::body::Body;
 use axum::extract::{Query, State};
-use axum::http::{HeaderMap, Method, StatusCode};
-use axum::response::{IntoResponse, Response};
-use axum::{Json, Router};
+use axum::http::Method;
+use axum::response::Response;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::Notify;
 
-pub(crate) use auth::{Issuer, public_key};
-
-use crate::account::channels::{MUST_REOPEN, Refusal};
+use crate::account::channels::MUST_REOPEN;
 use crate::account::clock::real_ms;
-use crate::account::worker::{Stopped, Worker};
-use crate::faults::{Fault, Faults, Kind, Route};
+use crate::faults::{Faults, Kind, Route};
 use crate::options::Options;
-use crate::settings::{Quirk, Settings};
+use crate::refusal::{Answer, RETRY, Refusal, reply};
+use crate::settings::Quirk;
+use crate::tokens::Issuer;
+use crate::worker::Worker;
+use server::{LogEntry, Request, Server};
+use statements::Submission;
 
 const MAX_BODY_BYTES: usize = 4_194_304;
 /// A body is read up to this size even when it is too large, so that the client gets to see the 413.
 const MAX_DRAINED_BYTES: usize = 256 << 20;
 const LOG_CAPACITY: usize = 20_000;
 
-pub(crate) struct Server {
-    worker: Worker,
-    issuer: Issuer,
-    /// A copy of the account's, so that reading them does not wait for a running statement.
-    settings: Mutex<Settings>,
-    faults: Mutex<Faults>,
-    faults_cleared: Notify,
-    executions: Mutex<statements::Executions>,
-    log: Mutex<VecDeque<LogEntry>>,
-    /// The control route asks for no credentials, so it exists only on loopback.
-    controllable: bool,
-}
-
-#[derive(Clone, Serialize)]
-struct LogEntry {
-    number: u64,
-    at_ms: i64,
-    route: Route,
-    /// The pipe and channel, or the statement.
-    subject: String,
-    request_id: Option<String>,
-    start_token: Option<String>,
-    end_token: Option<String>,
-    bytes: usize,
-    /// `None` until it is answered, and if the connection was broken.
-    status: Option<u16>,
-    fault: Option<Kind>,
-}
-
-struct Request {
-    route: Route,
-    /// The variable segments of the path, decoded.
-    names: Vec<String>,
-    query: HashMap<String, String>,
-    headers: HeaderMap,
-    body: Bytes,
-    fault: Option<Fault>,
-}
-
-impl Request {
-    fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-
-    fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        read_json(&self.body)
-    }
-
-    fn fault(&self, kind: Kind) -> Option<&Fault> {
-        self.fault.as_ref().filter(|fault| fault.kind == kind)
-    }
-
-    fn injected_delay(&self, kind: Kind) -> Duration {
-        Duration::from_millis(self.fault(kind).map_or(0, |fault| fault.ms.into()))
-    }
-
-    fn subject(&self) -> String {
-        match self.route {
-            Route::Sql => {
-                self.json::<statements::Submission>().map(|body| body.statement).unwrap_or_default()
-            }
-            _ => self.names.join("/"),
-        }
-    }
-}
-
-/// No body counts as an empty object.
-fn read_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    let read = serde_json::from_slice(if body.is_empty() { b"{}" } else { body });
-    read.map_err(|error| Refusal::new(400, "390142", format_args!("Invalid payload: {error}")))
-}
-
-type Answer = Result<Response, Refusal>;
-
-impl From<Stopped> for Refusal {
-    fn from(_: Stopped) -> Self {
-        Refusal::new(503, "ERR_GENERAL_EXCEPTION_RETRY_REQUEST", "The emulator could not finish the request.")
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn reply(status: u16, body: impl Serialize) -> Response {
-    (StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Json(body)).into_response()
-}
-
 /// A body that fails at once makes the server close the connection.
 fn broken_connection() -> Response {
-    Response::new(Body::from_stream(futures_util::stream::iter([Err::<Bytes, _>(io::Error::other(
-        "injected fault",
-    ))])))
+    let failure = Err::<Bytes, _>(io::Error::other("injected fault"));
+    Response::new(Body::from_stream(futures_util::stream::iter([failure])))
 }
 
 pub(crate) fn router(worker: Worker, issuer: Issuer, options: &Options) -> Router {
@@ -158,23 +70,12 @@ fn classify<'a>(method: &Method, segments: &[&'a str]) -> Option<(Route, Vec<&'a
         ("POST", ["api", "v2", "statements"]) => (Route::Sql, vec![]),
         ("GET", &["api", "v2", "statements", handle]) => (Route::Poll, vec![handle]),
         ("POST", &["api", "v2", "statements", handle, "cancel"]) => (Route::Cancel, vec![handle]),
-        (
-            "POST",
-            &[
-                "v2",
-                "streaming",
-                "data",
-                "databases",
-                db,
-                "schemas",
-                schema,
-                "pipes",
-                pipe,
-                "channels",
-                channel,
-                "rows",
-            ],
-        ) => (Route::Append, vec![db, schema, pipe, channel]),
+        ("POST", ["v2", "streaming", "data", path @ ..]) => match *path {
+            ["databases", db, "schemas", schema, "pipes", pipe, "channels", channel, "rows"] => {
+                (Route::Append, vec![db, schema, pipe, channel])
+            }
+            _ => return None,
+        },
         (method, &["v2", "streaming", "databases", db, "schemas", schema, "pipes", pipe, ref rest @ ..]) => {
             match (method, rest, pipe.rsplit_once(':')) {
                 ("PUT", &["channels", channel], _) => (Route::Open, vec![db, schema, pipe, channel]),
@@ -189,39 +90,36 @@ fn classify<'a>(method: &Method, segments: &[&'a str]) -> Option<(Route, Vec<&'a
 }
 
 async fn receive(State(server): State<Arc<Server>>, request: axum::extract::Request) -> Response {
+    dispatch(&server, request).await.unwrap_or_else(|refusal| server.refuse(refusal))
+}
+
+async fn dispatch(server: &Arc<Server>, request: axum::extract::Request) -> Answer {
     let (parts, body) = request.into_parts();
-    let Ok(body) = axum::body::to_bytes(body, MAX_DRAINED_BYTES).await else {
-        return server.refuse(too_large());
-    };
+    let body = axum::body::to_bytes(body, MAX_DRAINED_BYTES).await.map_err(|_| too_large())?;
     let query = Query::try_from_uri(&parts.uri).map(|Query(query)| query).unwrap_or_default();
-    let segments: Vec<_> = parts
-        .uri
-        .path()
-        .split('/')
-        .skip(1)
-        .map(|part| percent_decode_str(part).decode_utf8_lossy())
-        .collect();
+    let encoded = parts.uri.path().split('/').skip(1);
+    let segments: Vec<_> = encoded.map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
     let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
     if let (["emulator", action], true) = (&segments[..], server.controllable) {
-        return server
-            .control(&parts, action, &query, &body)
-            .await
-            .unwrap_or_else(|refusal| server.refuse(refusal));
+        return server.control(&parts, action, &query, &body).await;
     }
     let Some((route, names)) = classify(&parts.method, &segments) else {
         let message = format_args!("The emulator has no route {} {}", parts.method, parts.uri.path());
-        return server.refuse(Refusal::new(404, "390404", message));
+        return Err(Refusal::new(404, "390404", message));
     };
     let names = names.into_iter().map(str::to_owned).collect();
     let mut request = Request { route, names, query, headers: parts.headers, body, fault: None };
-    let subject = request.subject();
-    request.fault = lock(&server.faults).draw(route, &subject);
+    let subject = match route {
+        Route::Sql => request.json::<Submission>().map(|body| body.statement).unwrap_or_default(),
+        _ => request.names.join("/"),
+    };
+    request.fault = server.faults.lock().draw(route, &subject);
     let number = server.log_arrival(&request, subject);
     let response = server.clone().serve_with_fault(request).await;
-    if let Some(entry) = lock(&server.log).iter_mut().rfind(|entry| entry.number == number) {
+    if let Some(entry) = server.log.lock().iter_mut().rfind(|entry| entry.number == number) {
         entry.status = response.as_ref().map(|response| response.status().as_u16());
     }
-    response.unwrap_or_else(broken_connection)
+    Ok(response.unwrap_or_else(broken_connection))
 }
 
 fn too_large() -> Refusal {
@@ -233,22 +131,16 @@ fn too_large() -> Refusal {
 }
 
 impl Server {
-    fn has(&self, quirk: Quirk) -> bool {
-        lock(&self.settings).quirks.contains(&quirk)
-    }
-
     fn refuse(&self, Refusal { status, code, message }: Refusal) -> Response {
-        if self.has(Quirk::AlternateFieldNames) {
-            return reply(
-                status,
-                json!({ "error_code": code, "code": status.to_string(), "message": message }),
-            );
-        }
-        reply(status, json!({ "code": code, "message": message }))
+        let body = match self.has(Quirk::AlternateFieldNames) {
+            true => json!({ "error_code": code, "code": status.to_string(), "message": message }),
+            false => json!({ "code": code, "message": message }),
+        };
+        reply(status, body)
     }
 
     fn log_arrival(&self, request: &Request, subject: String) -> u64 {
-        let mut log = lock(&self.log);
+        let mut log = self.log.lock();
         let number = log.back().map_or(1, |last| last.number + 1);
         if log.len() == LOG_CAPACITY {
             log.pop_front();
@@ -283,7 +175,7 @@ impl Server {
             }
             Kind::Hang => {
                 let cleared = self.faults_cleared.notified();
-                if lock(&self.faults).rules.iter().any(|rule| rule.kind == Kind::Hang) {
+                if self.faults.lock().rules.iter().any(|rule| rule.kind == Kind::Hang) {
                     cleared.await;
                 }
                 return Some(self.serve(request).await);
@@ -298,7 +190,7 @@ impl Server {
             401 => "390318",
             409 => MUST_REOPEN,
             429 => "390701",
-            500.. => "ERR_GENERAL_EXCEPTION_RETRY_REQUEST",
+            500.. => RETRY,
             _ => "INJECTED_FAULT",
         };
         Some(self.refuse(Refusal::new(status, fault.code.as_deref().unwrap_or(usual), fault.message())))

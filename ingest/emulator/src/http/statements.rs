@@ -1,33 +1,27 @@
 //! The SQL API: submitting, polling, paging, cancelling, and retrying without running twice.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::io::Write;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::auth::Identity;
-use super::{Answer, Request, Server, lock, reply};
+use super::execution::{Execution, ResultSet, TIMED_OUT, cells_in};
+use super::server::{Request, Server};
 use crate::account::Account;
 use crate::account::access::Session;
 use crate::account::catalog::Name;
-use crate::account::channels::Refusal;
 use crate::account::clock::real_ms;
+use crate::cursor::Cursor;
 use crate::faults::{Kind, Route};
+use crate::refusal::{Answer, Refusal, reply};
 use crate::settings::Quirk;
-use crate::sql::{Cursor, Rows};
 use crate::sql_error::{Result, SqlError};
+use crate::tokens::Identity;
 use crate::value::{Decimal, Timestamp, Ty, Value};
-
-const KEPT_EXECUTIONS: usize = 2000;
-const KEPT_CELLS: usize = 4_000_000;
-const TIMED_OUT: &str = "000630";
 
 #[derive(Deserialize)]
 pub(super) struct Submission {
@@ -49,55 +43,6 @@ struct Binding {
     value: Option<String>,
 }
 
-/// A result as the API gives it.
-pub(super) struct ResultSet {
-    pub columns: Vec<(String, Ty)>,
-    pub data: Vec<Vec<Option<String>>>,
-}
-
-/// One table for each statement. `None` while they run.
-type Outcome = Option<Result<Vec<ResultSet>>>;
-
-struct Execution {
-    handle: String,
-    request_id: Option<String>,
-    user: String,
-    created_ms: i64,
-    page_rows: usize,
-    cancelled: Arc<AtomicBool>,
-    outcome: watch::Receiver<Outcome>,
-}
-
-#[derive(Default)]
-pub(super) struct Executions {
-    /// Oldest first.
-    latest: VecDeque<Arc<Execution>>,
-    /// In all their results.
-    cells: Arc<AtomicUsize>,
-}
-
-fn cells_in(result: &Result<Vec<ResultSet>>) -> usize {
-    result.iter().flatten().map(|table| table.data.len() * table.columns.len()).sum()
-}
-
-impl Executions {
-    fn add(&mut self, execution: Arc<Execution>) {
-        // A few stay whatever their size, as their pages may still be on their way.
-        while self.latest.len() >= KEPT_EXECUTIONS
-            || self.latest.len() > 16 && self.cells.load(Ordering::Relaxed) > KEPT_CELLS
-        {
-            let Some(cells) = self.latest[0].outcome.borrow().as_ref().map(cells_in) else { break };
-            self.cells.fetch_sub(cells, Ordering::Relaxed);
-            self.latest.pop_front();
-        }
-        self.latest.push_back(execution);
-    }
-
-    fn find(&self, user: &str, wanted: impl Fn(&Execution) -> bool) -> Option<Arc<Execution>> {
-        self.latest.iter().rfind(|execution| execution.user == user && wanted(execution)).cloned()
-    }
-}
-
 impl Server {
     pub(super) async fn statements(&self, request: Request) -> Answer {
         let identity = self.sign_in(&request).await?;
@@ -110,7 +55,7 @@ impl Server {
         // The handle of one of several statements is the request's handle and its position.
         let (handle, position) =
             handle.split_once('_').map_or((&**handle, None), |(handle, at)| (handle, at.parse().ok()));
-        let execution = lock(&self.executions).find(&identity.user, |execution| execution.handle == handle);
+        let execution = self.executions.lock().find(&identity.user, |execution| execution.handle == handle);
         let execution = execution
             .ok_or_else(|| Refusal::new(422, "000709", format_args!("Statement {handle} not found")))?;
         if request.route == Route::Cancel {
@@ -134,7 +79,7 @@ impl Server {
         let session = self.worker.run(move |account| account.session(user, role, path, warehouse)).await??;
 
         let execution = {
-            let mut executions = lock(&self.executions);
+            let mut executions = self.executions.lock();
             let is_earlier_try = |earlier: &Execution| {
                 earlier.request_id.as_ref() == request_id
                     && !matches!(*earlier.outcome.borrow(), Some(Err(_)))
@@ -146,7 +91,7 @@ impl Server {
                 execution
             })
         };
-        let wait = Duration::from_millis(lock(&self.settings).sync_wait_ms);
+        let wait = Duration::from_millis(self.settings.lock().sync_wait_ms);
         if wait.is_zero() || is_set("async") {
             return Ok(execution.still_running());
         }
@@ -168,7 +113,7 @@ impl Server {
             request_id: request.query.get("requestId").cloned(),
             user: session.user.clone(),
             created_ms: real_ms(),
-            page_rows: lock(&self.settings).page_rows.max(1),
+            page_rows: self.settings.lock().page_rows.max(1),
             cancelled: Arc::default(),
             outcome,
         };
@@ -291,11 +236,7 @@ impl Account {
 impl Binding {
     fn value(self, position: usize, expected: usize) -> Result<Value> {
         if position != expected {
-            return Err(SqlError::compilation(
-                "002049",
-                "42601",
-                format_args!("Bind variable {expected} not set."),
-            ));
+            return Err(SqlError::unset_binding(expected));
         }
         let Some(text) = self.value else { return Ok(Value::Null) };
         let unreadable = || {
@@ -319,79 +260,4 @@ impl Binding {
             _ => Err(unreadable()),
         }
     }
-}
-
-impl TryFrom<Rows> for ResultSet {
-    type Error = SqlError;
-
-    fn try_from(Rows { columns, data }: Rows) -> Result<ResultSet> {
-        let texts = |row: Vec<Value>| {
-            row.into_iter().zip(&columns).map(|(value, (_, ty))| value.into_api_text(*ty)).collect()
-        };
-        Ok(ResultSet { data: data.into_iter().map(texts).collect::<Result<_>>()?, columns })
-    }
-}
-
-impl Execution {
-    /// The fields that every reply about it has.
-    fn envelope(&self, code: &str, message: &str) -> serde_json::Value {
-        let url = format!("/api/v2/statements/{}", self.handle);
-        json!({ "code": code, "message": message, "statementHandle": self.handle, "statementStatusUrl": url, "createdOn": self.created_ms })
-    }
-
-    fn still_running(&self) -> Response {
-        reply(202, self.envelope("333334", "Asynchronous execution in progress."))
-    }
-
-    fn respond(&self, position: Option<usize>, page: usize) -> Answer {
-        let outcome = self.outcome.borrow();
-        let tables = match &*outcome {
-            None => return Ok(self.still_running()),
-            Some(Ok(tables)) => tables,
-            Some(Err(error)) => {
-                let mut body = self.envelope(&error.code, &error.message);
-                body["sqlState"] = error.state.as_str().into();
-                return Ok(reply(if error.code == TIMED_OUT { 408 } else { 422 }, body));
-            }
-        };
-        let mut body = self.envelope("090001", "Statement executed successfully.");
-        let summary = ResultSet::try_from(Rows::status("Multiple statements executed successfully."))?;
-        let table = match (position, &tables[..]) {
-            (Some(at), _) => {
-                tables.get(at).ok_or_else(|| Refusal::new(422, "000709", "Statement not found"))?
-            }
-            (None, [only]) => only,
-            (None, _) => {
-                body["statementHandles"] =
-                    (0..tables.len()).map(|at| format!("{}_{at}", self.handle)).collect();
-                &summary
-            }
-        };
-        let mut pages: Vec<_> = table.data.chunks(self.page_rows).collect();
-        pages.resize(pages.len().max(1), &[]);
-        let rows =
-            pages.get(page).ok_or_else(|| Refusal::new(400, "391922", "Invalid partition requested."))?;
-        if page > 0 {
-            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-            let compressed =
-                gzip.write_all(json!({ "data": rows }).to_string().as_bytes()).and_then(|()| gzip.finish());
-            let headers = [("content-type", "application/json"), ("content-encoding", "gzip")];
-            return Ok((headers, compressed.map_err(SqlError::internal)?).into_response());
-        }
-        body["sqlState"] = "00000".into();
-        body["data"] = json!(rows);
-        body["resultSetMetaData"] = json!({
-            "numRows": table.data.len(),
-            "format": "jsonv2",
-            "rowType": Vec::from_iter(table.columns.iter().map(|(name, ty)| row_type(name, *ty))),
-            "partitionInfo": Vec::from_iter(pages.iter().map(|page| json!({ "rowCount": page.len() }))),
-        });
-        Ok(reply(200, body))
-    }
-}
-
-fn row_type(name: &str, ty: Ty) -> serde_json::Value {
-    let precision = if let Ty::Number(precision, _) = ty { Some(precision) } else { None };
-    let length = if let Ty::Text(length) | Ty::Binary(length) = ty { Some(length) } else { None };
-    json!({ "name": name, "type": ty.api_name(), "nullable": true, "precision": precision, "scale": ty.scale(), "length": length })
 }

@@ -5,12 +5,14 @@ use std::time::Instant;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Request, Server, reply};
+use super::server::{Request, Server};
 use crate::account::Account;
 use crate::account::catalog::Name;
-use crate::account::channels::{Append, Channel, MUST_REOPEN, Refusal};
+use crate::account::channels::{Append, Channel, MUST_REOPEN};
 use crate::account::payload::{Encoding, Payload};
+use crate::account::streaming::Address;
 use crate::faults::{Kind, Route};
+use crate::refusal::{Answer, Refusal, reply};
 use crate::settings::Quirk;
 
 #[derive(Deserialize)]
@@ -52,6 +54,7 @@ impl Account {
     fn stream(&mut self, role: &str, request: &Request, payload: Option<Payload>) -> Result<Value, Refusal> {
         let pipe = Name(request.names.iter().take(3).map(|segment| resolve(segment)).collect());
         let channel = request.names.get(3).map_or(String::new(), |segment| resolve(segment).to_uppercase());
+        let to = Address { role, pipe, channel };
         let alternate = self.has(Quirk::AlternateFieldNames);
         Ok(match (request.route, payload) {
             (_, Some(payload)) => {
@@ -62,38 +65,29 @@ impl Account {
                     end_token: parameter("endOffsetToken").or_else(|| parameter("offsetToken")),
                     at: Instant::now() + request.injected_delay(Kind::SlowCommit),
                 };
-                let next = self.append(
-                    role,
-                    &pipe,
-                    &channel,
-                    &parameter("continuationToken").unwrap_or_default(),
-                    append,
-                )?;
+                let next = self.append(&to, &parameter("continuationToken").unwrap_or_default(), append)?;
                 if let Some(fault) = request.fault(Kind::Invalidate) {
                     let hit = self
                         .channels
                         .iter_mut()
-                        .filter(|c| c.durable.pipe == pipe && c.durable.name == channel);
+                        .filter(|c| c.stored.pipe == to.pipe && c.stored.name == to.channel);
                     hit.for_each(|channel| channel.invalidate(fault.code.as_deref().unwrap_or(MUST_REOPEN)));
                 }
                 json!({ "next_continuation_token": next })
             }
             (Route::Open, _) => {
-                let channel = self.open_channel(role, &pipe, &channel, request.json()?)?;
+                let channel = self.open_channel(&to, request.json()?)?;
                 json!({ "next_continuation_token": channel.continuation(), "channel_status": status(channel, alternate) })
             }
             (Route::Status, _) => {
-                let channels =
-                    self.channel_statuses(role, &pipe, request.json::<StatusRequest>()?.channel_names)?;
+                let channels = self.channel_statuses(&to, request.json::<StatusRequest>()?.channel_names)?;
                 let statuses = channels
                     .into_iter()
-                    .map(|channel| (channel.durable.name.clone(), status(channel, alternate)));
+                    .map(|channel| (channel.stored.name.clone(), status(channel, alternate)));
                 json!({ "channel_statuses": Map::from_iter(statuses) })
             }
-            (Route::Drop, _) => {
-                self.drop_channel(role, &pipe, &channel, &request.json()?).map(|()| json!({}))?
-            }
-            _ => self.streaming_target(role, &pipe).map(|_| pipe_info())?,
+            (Route::Drop, _) => self.drop_channel(&to, &request.json()?).map(|()| json!({}))?,
+            _ => self.streaming_target(&to).map(|_| pipe_info())?,
         })
     }
 }
@@ -101,7 +95,7 @@ impl Account {
 pub(super) fn status(channel: &Channel, alternate: bool) -> Value {
     let (healthy, errors) =
         if alternate { ("ACTIVE", "rows_errors") } else { ("SUCCESS", "rows_error_count") };
-    let (state, error) = (&channel.durable, channel.durable.last_error.as_ref());
+    let (state, error) = (&channel.stored, channel.stored.last_error.as_ref());
     json!({
         "database_name": state.pipe.0[0],
         "schema_name": state.pipe.0[1],

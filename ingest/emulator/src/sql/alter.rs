@@ -5,20 +5,19 @@ use std::sync::Arc;
 use sqlparser::tokenizer::Token;
 
 use super::columns::{column_definition, typed_columns};
-use super::properties::CLUSTER_BY;
-use super::{Command, Rows};
+use super::command::Command;
 use crate::account::access::OWNERSHIP;
-use crate::account::catalog::{Column, Kind, Name, Object, Properties, Space, Task};
+use crate::account::catalog::{CLUSTER_BY, Column, Kind, Object, Properties, Space, Task};
 use crate::account::channels::MUST_REOPEN;
-use crate::account::tasks::next_run_ms;
+use crate::account::clock::next_run_ms;
+use crate::result::Rows;
 use crate::settings::Quirk;
-use crate::sql_error::{Result, SqlError};
-use crate::translate::refuse;
+use crate::sql_error::{Result, SqlError, refuse};
 
 impl Command<'_> {
     pub(super) fn alter(&mut self) -> Result<Rows> {
         let object = if self.cursor.eat("ACCOUNT") {
-            Some(self.account.find(&self.session.role, Space::Account, &Name::default())?)
+            self.account.catalog.account()
         } else {
             let (noun, optional) = (self.noun()?, self.cursor.eat("IF EXISTS"));
             self.lookup(noun, optional)?
@@ -89,23 +88,14 @@ impl Command<'_> {
 
     pub(super) fn set_properties(&mut self, object: &Object, properties: Properties) -> Result<()> {
         if properties.contains_key("COMMENT") && self.account.has(Quirk::CommentInvalidatesChannels) {
-            let own =
-                self.account.channels.iter_mut().filter(|channel| channel.durable.belongs_to(object.id));
+            let own = self.account.channels.iter_mut().filter(|channel| channel.stored.belongs_to(object.id));
             own.for_each(|channel| channel.invalidate(MUST_REOPEN));
         }
-        self.change(object, |object| object.properties.extend(properties))
+        self.account.edit(object, |object| object.properties.extend(properties))
     }
 
     fn unset(&mut self, object: &Object, key: &str) -> Result<()> {
-        self.change(object, |object| drop(object.properties.remove(key)))
-    }
-
-    pub(super) fn change(&mut self, object: &Object, change: impl FnOnce(&mut Object)) -> Result<()> {
-        let change = |object: &mut Object| {
-            change(object);
-            Ok(())
-        };
-        self.account.edit(object, change).map(drop)
+        self.account.edit(object, |object| drop(object.properties.remove(key)))
     }
 
     pub(super) fn change_column(
@@ -114,7 +104,7 @@ impl Command<'_> {
         name: &str,
         change: impl FnOnce(&mut Column),
     ) -> Result<()> {
-        self.account.edit(object, |object| object.column_mut(name).map(change)).map(drop)
+        self.account.try_edit(object, |object| object.column_mut(name).map(change)).map(drop)
     }
 
     fn operate(&mut self, object: &Arc<Object>, verb: &str) -> Result<Rows> {
@@ -137,7 +127,7 @@ impl Command<'_> {
                     .instant("data_timestamp", |run| Some(run.started_ms))
                     .rows);
             }
-            (Kind::Table(_), _) => self.account.edit(object, |table| {
+            (Kind::Table(_), _) => self.account.try_edit(object, |table| {
                 let dynamic = table.dynamic_mut()?;
                 (dynamic.suspended, dynamic.failures) = (verb == "SUSPEND", 0);
                 dynamic.last_suspended_ms = dynamic.suspended.then_some(now).or(dynamic.last_suspended_ms);
@@ -181,7 +171,7 @@ impl Command<'_> {
         if table.table()?.position(&new).is_ok() {
             return Err(SqlError::exists(new));
         }
-        self.change(table, |table| {
+        self.account.edit(table, |table| {
             let read = table.attached.policy_columns.iter_mut().filter(|name| **name == old);
             read.for_each(|name| name.clone_from(&new));
         })?;
@@ -210,8 +200,8 @@ impl Command<'_> {
         self.cursor.expect("ON")?;
         let (object, column) = if self.cursor.eat("COLUMN") {
             let mut parts = self.cursor.name()?;
-            let (column, table) = (parts.pop(), self.session.qualify(Space::Relation, parts)?);
-            (Some(self.account.find(&self.session.role, Space::Relation, &table)?), column)
+            let column = parts.pop();
+            (Some(self.account.find_relation(self.session, parts)?), column)
         } else {
             let noun = self.noun()?;
             (self.lookup(noun, optional)?, None)

@@ -2,8 +2,8 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::Cursor;
 use crate::account::catalog::{Column, KeyPart};
+use crate::cursor::Cursor;
 use crate::sql_error::{Result, SqlError};
 use crate::translate::Relation;
 use crate::value::Ty;
@@ -22,8 +22,7 @@ pub(super) fn column_list(cursor: &mut Cursor<'_>) -> Result<Vec<Column>> {
         match cursor.eat_one_of(&["PRIMARY KEY", "UNIQUE"]) {
             // Snowflake does not enforce uniqueness.
             Some(kind) => {
-                let names =
-                    cursor.parenthesized(|cursor| cursor.separated(Token::Comma, Cursor::identifier))?;
+                let names = cursor.list(Cursor::identifier)?;
                 let rely = relies(cursor);
                 keys.extend((kind == "PRIMARY KEY").then_some((names, rely)));
             }
@@ -32,7 +31,7 @@ pub(super) fn column_list(cursor: &mut Cursor<'_>) -> Result<Vec<Column>> {
         }
         Ok(())
     };
-    cursor.parenthesized(|cursor| cursor.separated(Token::Comma, entry))?;
+    cursor.list(entry)?;
     if keys.len() + columns.iter().filter(|column| column.key.is_some()).count() > 1 {
         return Err(SqlError::invalid("A table can have only one primary key."));
     }
@@ -42,11 +41,7 @@ pub(super) fn column_list(cursor: &mut Cursor<'_>) -> Result<Vec<Column>> {
             let column = column.ok_or_else(|| SqlError::unknown_column(name))?;
             column.nullable = false;
             if column.key.replace(KeyPart { position, rely }).is_some() {
-                return Err(SqlError::compilation(
-                    "002025",
-                    "42S21",
-                    format_args!("duplicate column name '{name}'"),
-                ));
+                return Err(SqlError::duplicate_column(name));
             }
         }
     }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use sqlparser::tokenizer::Token;
 
 use super::columns::{column_list, columns_for, typed_columns};
-use super::properties::CLUSTER_BY;
-use super::{Command, Cursor, Dml, Rows, space_of};
+use super::command::Command;
+use super::dml::Dml;
 use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{
-    Attached, Column, Kind, Name, Object, Pipe, Properties, Space, Stream, Table, Task, View,
+    Attached, CLUSTER_BY, Column, Kind, Name, Object, Pipe, Properties, Space, Stream, Table, Task, View,
 };
-use crate::sql_error::{Result, SqlError};
-use crate::translate::refuse;
+use crate::cursor::Cursor;
+use crate::result::Rows;
+use crate::sql_error::{Result, SqlError, refuse};
 
 /// What the statement has said so far.
 pub(super) struct Draft {
@@ -41,9 +42,9 @@ impl Command<'_> {
         }
         let alters = mode == Some("OR ALTER");
         refuse(alters && noun != "DYNAMIC TABLE", &format!("CREATE OR ALTER {noun}"))?;
-        let name = self.full_name(space_of(noun))?;
+        let name = self.full_name(Space::of(noun))?;
         self.require(&format!("CREATE {noun}"), &*self.account.container(&self.session.role, &name)?)?;
-        let existing = self.account.catalog.get(space_of(noun), &name);
+        let existing = self.account.catalog.get(Space::of(noun), &name);
         match &existing {
             Some(other) if other.noun() != noun => {
                 let message = format_args!("Object '{name}' already exists as {}", other.noun());
@@ -114,8 +115,9 @@ impl Command<'_> {
         fill: impl FnOnce(&mut Self, &Arc<Object>) -> Result<()>,
     ) -> Result<()> {
         self.cursor.end()?;
-        let mut object = self.account.new_object(draft.name, &self.session.role, draft.properties, kind);
-        (object.transient, object.attached) = (draft.transient, draft.attached);
+        let mut object = self.account.new_object(draft.name, &self.session.role, kind);
+        (object.properties, object.transient, object.attached) =
+            (draft.properties, draft.transient, draft.attached);
         draft.cluster_columns.iter().try_for_each(|column| object.table()?.position(column).map(drop))?;
         object.grants = match &draft.existing {
             Some(existing) if draft.copy_grants => existing.grants.clone(),
@@ -129,7 +131,7 @@ impl Command<'_> {
             self.account.put(object)?
         };
         fill(self, &staged)?;
-        let staged = self.account.edit(&staged, |_| Ok(()))?;
+        let staged = self.account.current(&staged);
         if let Some(existing) = &draft.existing {
             self.account.drop_object(existing)?;
         }
@@ -154,12 +156,7 @@ impl Command<'_> {
         };
         self.install_empty(draft, kind)?;
         if let Some(name) = public {
-            self.account.put(self.account.new_object(
-                name,
-                &self.session.role,
-                Properties::new(),
-                Kind::Schema,
-            ))?;
+            self.account.put(self.account.new_object(name, &self.session.role, Kind::Schema))?;
         }
         Ok(())
     }
@@ -259,8 +256,7 @@ impl Command<'_> {
         let definition = self.cursor.rest()?;
         let mut copy = Cursor::new(&definition)?;
         copy.expect("COPY INTO")?;
-        let name = self.session.qualify(space_of("TABLE"), copy.name()?)?;
-        let table = self.account.find(&self.session.role, space_of("TABLE"), &name)?;
+        let table = self.account.find_relation(self.session, copy.name()?)?;
         self.require("INSERT", &table)?;
         refuse(!copy.eat("FROM TABLE"), "pipes other than streaming pipes that match columns by name")?;
         let (key, value) =

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::columns::{column_list, columns_for, typed_columns};
+use super::command::Command;
 use super::create::Draft;
-use super::{Command, Cursor};
 use crate::account::access::SYSTEM;
 use crate::account::catalog::{Column, Dynamic, Kind, Object, Space, Table};
 use crate::account::clock::{DAY_MS, millis_of};
+use crate::cursor::Cursor;
 use crate::settings::Quirk;
-use crate::sql_error::{Result, SqlError};
-use crate::translate::refuse;
+use crate::sql_error::{Result, SqlError, refuse};
 
 struct Backfill {
     table: Arc<Object>,
@@ -117,7 +117,7 @@ impl Command<'_> {
         if sources.is_empty() {
             return Err(SqlError::invalid("Dynamic tables must have at least one base table."));
         }
-        self.account.edit(table, |table| table.dynamic_mut().map(|dynamic| dynamic.sources = sources))
+        self.account.try_edit(table, |table| table.dynamic_mut().map(|dynamic| dynamic.sources = sources))
     }
 
     /// CREATE OR ALTER of a table that exists. A custom one goes on from its last good refresh.
@@ -159,14 +159,11 @@ impl Command<'_> {
         if starts_over && new.custom {
             self.account.truncate(&table)?;
         }
-        let table = self.account.edit(&table, |table| {
+        let table = self.account.try_edit(&table, |table| {
             table.properties = draft.properties;
-            table
-                .table_mut()?
-                .columns
-                .iter_mut()
-                .zip(columns)
-                .for_each(|(column, declared)| column.comment = declared.comment);
+            for (column, declared) in table.table_mut()?.columns.iter_mut().zip(columns) {
+                column.comment = declared.comment;
+            }
             let dynamic = table.dynamic_mut()?;
             (dynamic.text, dynamic.body) = (new.text, new.body);
             if starts_over {

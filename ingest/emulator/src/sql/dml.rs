@@ -11,11 +11,13 @@ use sqlparser::ast::{
     TableObject, TableWithJoins, Update, UpdateTableFromKind,
 };
 
-use super::{Rows, values_of};
 use crate::account::Account;
-use crate::account::catalog::{Name, Object, Space};
-use crate::sql_error::{Result, SqlError};
-use crate::translate::{Field, FromClause, Relation, Translator, Typed, fold, fold_parts, list, refuse};
+use crate::account::catalog::{Name, Object};
+use crate::cursor::{fold, fold_parts};
+use crate::result::Rows;
+use crate::sql_error::{Result, SqlError, refuse};
+use crate::translate::{Field, FromClause, Relation, Translator, Typed, list};
+use crate::value::stored::values_of;
 use crate::value::{Ty, Value};
 
 pub(crate) struct Dml {
@@ -90,12 +92,8 @@ impl Dml {
                 limit: None,
                 ..
             }) if let [table] = &from[..] => {
-                let mut planner = Planner::filtered(
-                    translator,
-                    table,
-                    using.as_deref().unwrap_or(&[]),
-                    selection.as_ref(),
-                )?;
+                let using = using.as_deref().unwrap_or(&[]);
+                let mut planner = Planner::filtered(translator, table, using, selection.as_ref())?;
                 planner.arm(Action::Delete, None, Vec::new()).map(|()| planner.dml)
             }
             _ => Err(SqlError::unsupported("this form of DML")),
@@ -285,11 +283,7 @@ impl<'t, 'a> Planner<'t, 'a> {
         for (at, value) in values {
             let column = &self.dml.target.table()?.columns[at];
             if arm.values.iter().any(|earlier| earlier.0 == at) {
-                return Err(SqlError::compilation(
-                    "002025",
-                    "42S21",
-                    format_args!("duplicate column name '{}'", column.name),
-                ));
+                return Err(SqlError::duplicate_column(&column.name));
             }
             arm.values.push((at, self.translator.assign(value, column)?));
         }
@@ -316,8 +310,7 @@ fn writable(translator: &Translator<'_>, name: &ObjectName) -> Result<Arc<Object
     if let Some(own) = session.refreshing.as_ref().filter(|_| parts == ["SELF"]) {
         return Ok(own.clone());
     }
-    let table =
-        translator.account.find(&session.role, Space::Relation, &session.qualify(Space::Relation, parts)?)?;
+    let table = translator.account.find_relation(session, parts)?;
     if table.noun() == "TABLE" { Ok(table) } else { Err(table.is_not("TABLE")) }
 }
 
@@ -328,12 +321,10 @@ impl Account {
     pub fn apply(&mut self, dml: &Dml) -> Result<Counts> {
         self.db.execute_batch(&format!("CREATE TEMP TABLE source AS {}", dml.source.sql))?;
         let choices = self.choose_arms(dml)?;
-        let values = dml
-            .arms
-            .iter()
-            .enumerate()
-            .map(|(at, arm)| self.evaluate(dml, arm, choices.iter().filter(|choice| choice.0 == at)));
-        let values = values.collect::<Result<Vec<_>>>()?;
+        let mut values = Vec::new();
+        for (at, arm) in dml.arms.iter().enumerate() {
+            values.push(self.evaluate(dml, arm, choices.iter().filter(|choice| choice.0 == at))?);
+        }
         self.db.execute_batch("DROP TABLE temp.source")?;
 
         let mut counts = Counts::default();

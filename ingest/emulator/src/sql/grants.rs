@@ -5,39 +5,18 @@ use std::sync::Arc;
 
 use sqlparser::tokenizer::Token;
 
-use super::{Command, NOUNS, Rows, plural, space_of};
+use super::command::{Command, NOUNS, plural};
 use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{Name, Object, Space};
 use crate::account::clock::millis_of;
+use crate::result::Rows;
 use crate::sql_error::{Result, SqlError};
 
-/// Besides OWNERSHIP.
-fn privileges_on(noun: &str) -> &'static [&'static str] {
-    match noun {
-        "ACCOUNT" => &[
-            "EXECUTE TASK",
-            "CREATE DATABASE",
-            "CREATE WAREHOUSE",
-            "CREATE ROLE",
-            "CREATE USER",
-            "APPLY MASKING POLICY",
-            "APPLY ROW ACCESS POLICY",
-            "APPLY TAG",
-        ],
-        "DATABASE" => &["USAGE", "MONITOR", "CREATE SCHEMA"],
-        "SCHEMA" => &[
-            "USAGE",
-            "MONITOR",
-            "CREATE TABLE",
-            "CREATE DYNAMIC TABLE",
-            "CREATE PIPE",
-            "CREATE VIEW",
-            "CREATE STREAM",
-            "CREATE TASK",
-            "CREATE MASKING POLICY",
-            "CREATE ROW ACCESS POLICY",
-            "CREATE TAG",
-        ],
+/// Besides OWNERSHIP. A container also has `CREATE <kind>` for each kind of object that it holds.
+fn privileges_on(noun: &str) -> Vec<String> {
+    let own: &[&str] = match noun {
+        "ACCOUNT" => &["EXECUTE TASK", "APPLY MASKING POLICY", "APPLY ROW ACCESS POLICY", "APPLY TAG"],
+        "DATABASE" | "SCHEMA" => &["USAGE", "MONITOR"],
         "WAREHOUSE" => &["USAGE", "OPERATE", "MONITOR"],
         "TABLE" => &[
             "SELECT",
@@ -54,7 +33,9 @@ fn privileges_on(noun: &str) -> &'static [&'static str] {
         "PIPE" | "TASK" => &["OPERATE", "MONITOR"],
         "MASKING POLICY" | "ROW ACCESS POLICY" | "TAG" => &["APPLY"],
         _ => &[],
-    }
+    };
+    let inside = NOUNS.into_iter().filter(|inner| Space::of(inner).container() == Space::of(noun));
+    own.iter().map(ToString::to_string).chain(inside.map(|inner| format!("CREATE {inner}"))).collect()
 }
 
 /// A future grant is kept on its schema or database, with this before the privilege.
@@ -69,10 +50,7 @@ impl Command<'_> {
             let role = self.existing("ROLE")?;
             self.require(OWNERSHIP, &role)?;
             self.cursor.expect(preposition)?;
-            let noun = self
-                .cursor
-                .eat_one_of(&["USER", "ROLE"])
-                .ok_or_else(|| self.cursor.unexpected("USER or ROLE"))?;
+            let noun = self.cursor.expect_one_of(&["USER", "ROLE"], "USER or ROLE")?;
             let holder = self.existing(noun)?;
             return self.set_grant(&holder, "ROLE", role.name.last(), granting).map(|()| Rows::done());
         }
@@ -91,17 +69,16 @@ impl Command<'_> {
         let keeps_grants = self.cursor.eat_one_of(&["COPY CURRENT GRANTS", "REVOKE CURRENT GRANTS"])
             != Some("REVOKE CURRENT GRANTS");
         let all = named == ["ALL"] || named == ["ALL PRIVILEGES"];
-        let privileges =
-            if all { privileges_on(noun).to_vec() } else { named.iter().map(String::as_str).collect() };
+        let privileges = if all { privileges_on(noun) } else { named };
         for object in &objects {
             self.require(OWNERSHIP, object)?;
-            for &privilege in &privileges {
+            for privilege in &privileges {
                 if privilege == OWNERSHIP && granting && prefix.is_empty() {
-                    self.change(object, |object| {
+                    self.account.edit(object, |object| {
                         object.owner = role.clone();
                         object.grants.retain(|_| keeps_grants);
                     })?;
-                } else if privileges_on(noun).contains(&privilege) {
+                } else if privileges_on(noun).contains(privilege) {
                     self.set_grant(object, &format!("{prefix}{privilege}"), &role, granting)?;
                 } else {
                     return Err(SqlError::invalid(format_args!(
@@ -115,13 +92,8 @@ impl Command<'_> {
 
     /// The kind of object meant, the prefix for its privileges, and the objects that hold the grants.
     fn grant_targets(&mut self) -> Result<(&'static str, String, Vec<Arc<Object>>)> {
-        let role = self.session.role.clone();
         if self.cursor.eat("ACCOUNT") {
-            return Ok((
-                "ACCOUNT",
-                String::new(),
-                vec![self.account.find(&role, Space::Account, &Name::default())?],
-            ));
+            return Ok(("ACCOUNT", String::new(), Vec::from_iter(self.account.catalog.account())));
         }
         let Some(which) = self.cursor.eat_one_of(&["ALL", "FUTURE"]) else {
             let noun = self.cursor.eat_one_of(&NOUNS).unwrap_or("TABLE");
@@ -137,14 +109,14 @@ impl Command<'_> {
         let objects = self
             .account
             .catalog
-            .within(space_of(noun), &container.name)
+            .within(Space::of(noun), &container.name)
             .filter(|object| object.noun() == noun);
         Ok((noun, String::new(), objects.cloned().collect()))
     }
 
     fn set_grant(&mut self, object: &Object, privilege: &str, role: &str, granting: bool) -> Result<()> {
         let grant = (privilege.to_owned(), role.to_owned());
-        self.change(object, |object| {
+        self.account.edit(object, |object| {
             object.grants.remove(&grant);
             object.grants.extend(granting.then_some(grant));
         })
@@ -185,16 +157,13 @@ impl Command<'_> {
                     .map(|grant| (object, grant)),
             );
         }
-        let holder =
-            grantee.as_ref().and_then(|role| self.account.catalog.get(Space::Role, &Name::of(&[role])));
-        let inherited =
-            holder.iter().flat_map(|holder| &holder.grants).filter(|(privilege, _)| privilege == "ROLE");
-        let inherited: Vec<_> = inherited
-            .filter_map(|(_, role)| self.account.catalog.get(Space::Role, &Name::of(&[role])))
-            .collect();
-        grants.extend(
-            inherited.iter().zip(grantee.iter().cycle()).map(|(role, grantee)| (role, ("USAGE", grantee))),
-        );
+        let role_named = |name: &str| self.account.catalog.get(Space::Role, &Name::of(&[name]));
+        let holder = grantee.as_deref().and_then(role_named);
+        let held = holder.iter().flat_map(|holder| &holder.grants).filter(|grant| grant.0 == "ROLE");
+        let inherited: Vec<_> = held.filter_map(|(_, role)| role_named(role)).collect();
+        if let Some(grantee) = &grantee {
+            grants.extend(inherited.iter().map(|role| (role, ("USAGE", grantee))));
+        }
         Ok(Rows::listing(&grants)
             .instant("created_on", |(object, _)| Some(millis_of(object.id)))
             .text("privilege", |(_, grant)| grant.0)

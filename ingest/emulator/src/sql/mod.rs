@@ -2,80 +2,60 @@
 
 mod alter;
 mod columns;
+mod command;
 mod create;
 mod create_dynamic;
-mod cursor;
+mod ctes;
 mod dml;
 mod grants;
 mod policies;
 mod properties;
-mod result;
+mod refresh;
 mod show;
-mod steps;
-
-use std::sync::Arc;
+mod tasks;
 
 use sqlparser::ast::Query;
-
-pub(crate) use cursor::{Cursor, NO_TIME_BOUND, checked_name, is_reserved};
-pub(crate) use dml::Dml;
-pub(crate) use properties::CLUSTER_BY;
-pub(crate) use result::{Listing, Rows};
+use sqlparser::tokenizer::Token;
 
 use crate::account::Account;
-use crate::account::access::{OWNERSHIP, Session};
-use crate::account::catalog::{Name, Object, Space};
+use crate::account::access::{ADMIN, OWNERSHIP, Session};
+use crate::account::catalog::{Kind, Name, Object};
+use crate::cursor::Cursor;
+use crate::names::{DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
+use crate::result::Rows;
 use crate::sql_error::{Result, SqlError};
-use crate::translate::Translator;
-use crate::value::{Ty, Value};
+use crate::value::Value;
+use crate::value::stored::values_of;
+use command::Command;
+use dml::Dml;
 
-const NOUNS: [&str; 14] = [
-    "DYNAMIC TABLE",
-    "TABLE",
-    "VIEW",
-    "STREAM",
-    "PIPE",
-    "TASK",
-    "SCHEMA",
-    "DATABASE",
-    "WAREHOUSE",
-    "ROLE",
-    "USER",
-    "MASKING POLICY",
-    "ROW ACCESS POLICY",
-    "TAG",
-];
-
-fn plural(noun: &str) -> String {
-    noun.strip_suffix('Y').map_or_else(|| format!("{noun}S"), |stem| format!("{stem}IES"))
-}
-
-fn space_of(noun: &str) -> Space {
-    match noun {
-        "PIPE" => Space::Pipe,
-        "TASK" => Space::Task,
-        "SCHEMA" => Space::Schema,
-        "DATABASE" => Space::Database,
-        "WAREHOUSE" => Space::Warehouse,
-        "ROLE" => Space::Role,
-        "USER" => Space::User,
-        "MASKING POLICY" => Space::MaskingPolicy,
-        "ROW ACCESS POLICY" => Space::RowAccessPolicy,
-        "TAG" => Space::Tag,
-        _ => Space::Relation,
-    }
-}
-
-/// A statement being read and run.
-struct Command<'a> {
-    account: &'a mut Account,
-    session: &'a mut Session,
-    cursor: Cursor<'a>,
-    /// An error to report although what the statement recorded stays, as after a failed refresh.
-    late_error: Option<SqlError>,
-}
+type Handler<C> = fn(&mut C) -> Result<Rows>;
 
 impl Account {
+    /// Gives a new account its first objects. `public_key` is the base64 of the key of `SNOWSINK`.
+    pub fn bootstrap(&mut self, public_key: &str) -> Result<()> {
+        if self.catalog.account().is_some() {
+            return Ok(());
+        }
+        for (kind, name) in [(Kind::Account, &[][..]), (Kind::Role, &[ADMIN]), (Kind::Role, &["PUBLIC"])] {
+            self.put(self.new_object(Name::of(name), ADMIN, kind))?;
+        }
+        let script = format!(
+            "CREATE ROLE {ROLE};
+             CREATE USER {USER} DEFAULT_ROLE = {ROLE} RSA_PUBLIC_KEY = '{public_key}';
+             CREATE DATABASE {DATABASE};
+             CREATE WAREHOUSE {WAREHOUSE};
+             GRANT ROLE {ROLE} TO USER {USER};
+             GRANT ROLE {ADMIN} TO USER {USER};
+             GRANT EXECUTE TASK ON ACCOUNT TO ROLE {ROLE};
+             GRANT USAGE ON WAREHOUSE {WAREHOUSE} TO ROLE {ROLE};
+             GRANT USAGE, CREATE SCHEMA ON DATABASE {DATABASE} TO ROLE {ROLE};
+             GRANT ALL ON SCHEMA {DATABASE}.{SCHEMA} TO ROLE {ROLE}"
+        );
+        let mut session = Session { role: ADMIN.into(), ..Session::default() };
+        script.split(';').try_for_each(|statement| self.execute(&mut session, statement).map(drop))
+    }
+
     /// Runs statements in order until one fails. A transaction that is still open then is rolled back.
     pub fn execute_script(&mut self, session: &mut Session, statements: &[&str]) -> Result<Vec<Rows>> {
         let results = statements.iter().map(|statement| self.execute(session, statement)).collect();
@@ -128,55 +108,35 @@ impl Account {
     }
 }
 
-/// Reads `types.len()` values, from the column `first` on.
-fn values_of(row: &rusqlite::Row<'_>, first: usize, types: impl Iterator<Item = Ty>) -> Result<Vec<Value>> {
-    types.zip(first..).map(|(ty, at)| Value::from_stored(row.get_ref(at)?, ty)).collect()
-}
-
 impl Command<'_> {
     fn run(&mut self) -> Result<Rows> {
         if ["INSERT", "UPDATE", "DELETE", "MERGE"].iter().any(|dml| self.cursor.sees(dml)) {
             let statement = self.cursor.statement()?;
             return self.write(|translator| Dml::translate(translator, &statement));
         }
-        let verbs = [
-            "CREATE",
-            "ALTER",
-            "DROP",
-            "TRUNCATE",
-            "COMMENT",
-            "SHOW",
-            "DESCRIBE",
-            "DESC",
-            "GRANT",
-            "REVOKE",
-            "USE",
-            "EXECUTE TASK",
-        ];
-        match self.cursor.eat_one_of(&verbs) {
-            Some("CREATE") => self.create(),
-            Some("ALTER") => self.alter(),
-            Some("DROP") => self.drop(),
-            Some("TRUNCATE") => self.truncate(),
-            Some("COMMENT") => self.comment(),
-            Some("SHOW") => self.show(),
-            Some("DESCRIBE" | "DESC") => self.describe(),
-            Some("USE") => self.switch_context(),
-            Some("EXECUTE TASK") => self.execute_task(),
-            Some(verb) => self.grant(verb == "GRANT"),
-            None if self.cursor.sees("SELECT")
-                || self.cursor.sees("WITH")
-                || self.cursor.peek().to_string() == "(" =>
-            {
-                let query = self.cursor.query()?;
-                self.select(&query)
-            }
-            None => Err(self.cursor.unexpected("a statement that it supports")),
+        if ["SELECT", "WITH"].iter().any(|word| self.cursor.sees(word))
+            || *self.cursor.peek() == Token::LParen
+        {
+            let query = self.cursor.query()?;
+            return self.select(&query);
         }
-    }
-
-    fn translator(&self) -> Translator<'_> {
-        Translator::new(self.account, self.session)
+        let verbs: [(&str, Handler<Self>); _] = [
+            ("CREATE", Self::create),
+            ("ALTER", Self::alter),
+            ("DROP", Self::drop),
+            ("TRUNCATE", Self::truncate),
+            ("COMMENT", Self::comment),
+            ("SHOW", Self::show),
+            ("DESCRIBE", Self::describe),
+            ("DESC", Self::describe),
+            ("GRANT", |command| command.grant(true)),
+            ("REVOKE", |command| command.grant(false)),
+            ("USE", Self::switch_context),
+            ("EXECUTE TASK", Self::execute_task),
+        ];
+        let verb = verbs.into_iter().find(|(verb, _)| self.cursor.eat(verb));
+        let (_, run) = verb.ok_or_else(|| self.cursor.unexpected("a statement that it supports"))?;
+        run(self)
     }
 
     fn select(&mut self, query: &Query) -> Result<Rows> {
@@ -195,7 +155,7 @@ impl Command<'_> {
         if footprint.needs_warehouse {
             self.account.require_warehouse(self.session)?;
         }
-        let (data, _) = self.account.with_steps(&footprint, |account| {
+        let (data, _) = self.account.with_ctes(&footprint, |account| {
             let types = relation.columns.iter().map(|column| column.1);
             account
                 .db
@@ -207,54 +167,6 @@ impl Command<'_> {
             self.account.advance_stream(stream, self.account.clock.stamp())?;
         }
         Ok(Rows { columns: relation.columns, data })
-    }
-
-    fn write(&mut self, translate: impl FnOnce(&mut Translator<'_>) -> Result<Dml>) -> Result<Rows> {
-        let mut translator = self.translator();
-        let dml = translate(&mut translator)?;
-        let footprint = translator.footprint;
-        self.account.require_warehouse(self.session)?;
-        let read_at = self.account.clock.stamp();
-        let (counts, _) = self.account.with_steps(&footprint, |account| account.apply(&dml))?;
-        self.session.consumed.extend(footprint.streams.into_iter().map(|stream| (stream, read_at)));
-        Ok(dml.report(&counts))
-    }
-
-    fn noun(&mut self) -> Result<&'static str> {
-        self.cursor
-            .eat_one_of(&NOUNS)
-            .ok_or_else(|| self.cursor.unexpected("a kind of object that it supports"))
-    }
-
-    fn full_name(&mut self, space: Space) -> Result<Name> {
-        self.session.qualify(space, self.cursor.name()?)
-    }
-
-    /// Reads a name and finds an object of that kind. With `optional`, one that is missing is `None`.
-    fn lookup(&mut self, noun: &str, optional: bool) -> Result<Option<Arc<Object>>> {
-        let (space, role) = (space_of(noun), self.session.role.clone());
-        let name = self.full_name(space)?;
-        self.account.container(&role, &name)?;
-        match self.account.find(&role, space, &name) {
-            Ok(object) if object.noun() == noun => Ok(Some(object)),
-            Ok(object) => Err(object.is_not(noun)),
-            Err(_) if optional => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    fn existing(&mut self, noun: &str) -> Result<Arc<Object>> {
-        self.lookup(noun, false)?.ok_or_else(|| SqlError::internal("a required object was skipped"))
-    }
-
-    /// Reads the name of a table, view or stream, whichever it is.
-    fn any_relation(&mut self) -> Result<Arc<Object>> {
-        let name = self.full_name(Space::Relation)?;
-        self.account.find(&self.session.role, Space::Relation, &name)
-    }
-
-    fn require(&self, privilege: &str, object: &Object) -> Result<()> {
-        self.account.require(&self.session.role, privilege, object)
     }
 
     fn drop(&mut self) -> Result<Rows> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use sqlparser::tokenizer::Token;
 
+use super::command::Command;
 use super::create::Draft;
-use super::{Command, Cursor};
 use crate::account::catalog::{Attached, Kind, Name, Object, Space};
-use crate::sql_error::{Result, SqlError};
-use crate::translate::refuse;
+use crate::cursor::Cursor;
+use crate::sql_error::{Result, SqlError, refuse};
 use crate::value::Ty;
 
 const MAX_TAG_CHARS: usize = 256;
@@ -18,7 +18,7 @@ impl Command<'_> {
     pub(super) fn create_policy(&mut self, mut draft: Draft) -> Result<()> {
         self.cursor.expect("AS")?;
         let parameter = |cursor: &mut Cursor<'_>| cursor.identifier().and_then(|_| cursor.data_type());
-        let parameters = self.cursor.parenthesized(|cursor| cursor.separated(Token::Comma, parameter))?;
+        let parameters = self.cursor.list(parameter)?;
         self.cursor.expect("RETURNS")?;
         let (returns, masks) = (self.cursor.data_type()?, draft.noun == "MASKING POLICY");
         if !is_like(returns, if masks { parameters[0] } else { Ty::Bool }) {
@@ -37,8 +37,7 @@ impl Command<'_> {
         if self.cursor.eat("ADD ROW ACCESS POLICY") {
             let policy = self.applicable("ROW ACCESS POLICY")?;
             self.cursor.expect("ON")?;
-            let names =
-                self.cursor.parenthesized(|cursor| cursor.separated(Token::Comma, Cursor::identifier))?;
+            let names = self.cursor.list(Cursor::identifier)?;
             let types = names.iter().map(|name| Ok(object.column(name)?.ty)).collect::<Result<Vec<_>>>()?;
             attach(&mut attached, &policy, &types)?;
             attached.policy_columns = names;
@@ -52,7 +51,7 @@ impl Command<'_> {
         } else if !self.alter_tags(&mut attached)? {
             return Ok(false);
         }
-        self.change(object, |object| object.attached = attached).map(|()| true)
+        self.account.edit(object, |object| object.attached = attached).map(|()| true)
     }
 
     /// Runs the ALTER of a column if it is about its tags or its masking policy.

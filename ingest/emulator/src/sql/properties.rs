@@ -1,16 +1,15 @@
 //! The `KEY = value` properties of each kind of object.
 
+use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 
-use super::Command;
+use super::command::Command;
 use crate::account::catalog::Properties;
-use crate::account::refresh::parse_span_ms;
-use crate::account::tasks::next_run_ms;
+use crate::account::clock::{next_run_ms, parse_span_ms};
+use crate::cursor::{Cursor, fold};
 use crate::sql_error::{Result, SqlError};
-use crate::translate::fold;
-
-/// Holds the text of CLUSTER BY, which has a syntax of its own.
-pub(crate) const CLUSTER_BY: &str = "CLUSTER BY";
+use crate::tokens::public_key;
+use crate::translate::list;
 
 fn is_allowed(noun: &str, key: &str) -> bool {
     let keys = match noun {
@@ -48,7 +47,7 @@ fn is_valid(key: &str, value: &str) -> bool {
         "INITIALIZE" => matches!(value, "ON_CREATE" | "ON_SCHEDULE"),
         "SCHEDULE" => next_run_ms(Some(value), 0).is_ok(),
         "BINARY_INPUT_FORMAT" => matches!(value, "HEX" | "BASE64" | "UTF8" | "UTF-8"),
-        "RSA_PUBLIC_KEY" | "RSA_PUBLIC_KEY_2" => crate::http::public_key(value).is_some(),
+        "RSA_PUBLIC_KEY" | "RSA_PUBLIC_KEY_2" => public_key(value).is_some(),
         _ => true,
     }
 }
@@ -88,14 +87,10 @@ impl Command<'_> {
 
     /// Reads what follows CLUSTER BY. Returns its text, and the columns that it names directly.
     pub(super) fn clustering(&mut self) -> Result<(String, Vec<String>)> {
-        let keys =
-            self.cursor.parenthesized(|cursor| cursor.separated(Token::Comma, |cursor| cursor.expr()))?;
-        let columns = keys.iter().filter_map(|key| {
-            if let sqlparser::ast::Expr::Identifier(name) = key { Some(fold(name)) } else { None }
-        });
-        Ok((
-            format!("LINEAR({})", crate::translate::list(keys.iter().map(ToString::to_string))),
-            columns.collect(),
-        ))
+        let keys = self.cursor.list(Cursor::expr)?;
+        let columns = keys
+            .iter()
+            .filter_map(|key| if let Expr::Identifier(name) = key { Some(fold(name)) } else { None });
+        Ok((format!("LINEAR({})", list(keys.iter().map(ToString::to_string))), columns.collect()))
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::properties::CLUSTER_BY;
-use super::{Command, Listing, NOUNS, Rows, plural, space_of};
+use super::command::{Command, NOUNS, plural};
 use crate::account::Account;
-use crate::account::catalog::{Dynamic, Kind, Name, Object, Pipe, Space, Stream, Task};
-use crate::account::clock::millis_of;
-use crate::account::refresh::parse_span_ms;
+use crate::account::catalog::{CLUSTER_BY, Dynamic, Kind, Name, Object, Pipe, Space};
+use crate::account::channels::StoredChannel;
+use crate::account::clock::{millis_of, parse_span_ms};
+use crate::result::{Listing, Rows};
 use crate::settings::Quirk;
 use crate::sql_error::{Result, SqlError};
-use crate::translate::like;
+use crate::translate::scalars::like;
 use crate::value::{Ty, Value};
 
 const MAX_ROWS: usize = 10_000;
@@ -41,7 +41,7 @@ impl Command<'_> {
         let (account, role) = (&*self.account, &self.session.role);
         match noun {
             "PARAMETER" => return Ok(parameters(account, is_named)),
-            "CHANNEL" => return Ok(channels(account, role, space, &scope, is_named)),
+            "CHANNEL" => return Ok(channels(account, role, (space, scope), is_named)),
             _ => {}
         }
         let is_kind = |object: &Object| match noun {
@@ -49,7 +49,7 @@ impl Command<'_> {
             "TABLE" => object.table().is_ok(),
             _ => object.noun() == noun,
         };
-        let candidates = account.catalog.within(space_of(noun), &scope.prefix(space_of(noun).depth() - 1));
+        let candidates = account.catalog.within(Space::of(noun), &scope.prefix(Space::of(noun).depth() - 1));
         let shown = candidates.filter(|o| {
             is_kind(o) && is_named(o.name.last()) && account.find(role, o.space(), &o.name).is_ok()
         });
@@ -58,7 +58,7 @@ impl Command<'_> {
             .instant("created_on", |o| Some(millis_of(o.id)))
             .text("name", |o| o.name.last());
         for (part, column) in
-            ["database_name", "schema_name"].into_iter().enumerate().take(space_of(noun).depth() - 1)
+            ["database_name", "schema_name"].into_iter().enumerate().take(Space::of(noun).depth() - 1)
         {
             listing = listing.text(column, |o| o.name.0[part].clone());
         }
@@ -71,9 +71,7 @@ impl Command<'_> {
                 tables(relations(listing, account, |o| if o.transient { "TRANSIENT" } else { "TABLE" }))
             }
             "DYNAMIC TABLE" => dynamic_tables(listing, account),
-            "VIEW" => {
-                listing.text("text", |o| if let Kind::View(view) = &o.kind { view.text.as_str() } else { "" })
-            }
+            "VIEW" => listing.text("text", |o| o.kind.try_as_view_ref().map(|view| &*view.text)),
             "STREAM" => streams(listing, account),
             "PIPE" => pipes(listing, account),
             "TASK" => tasks(listing),
@@ -92,20 +90,15 @@ impl Command<'_> {
         let space =
             match self.cursor.eat_one_of(&["ACCOUNT", "SESSION", "DATABASE", "SCHEMA", "TABLE", "PIPE"]) {
                 Some("ACCOUNT" | "SESSION") => return Ok((Space::Account, Name::default())),
-                noun => space_of(noun.unwrap_or("SCHEMA")),
+                noun => Space::of(noun.unwrap_or("SCHEMA")),
             };
         let name = if self.cursor.at_end() {
             self.session.path.prefix(space.depth())
         } else {
             self.full_name(space)?
         };
-        let missing = |_| {
-            SqlError::compilation(
-                "002043",
-                "02000",
-                "Object does not exist, or operation cannot be performed.",
-            )
-        };
+        let message = "Object does not exist, or operation cannot be performed.";
+        let missing = |_| SqlError::compilation("002043", "02000", message);
         self.account.find(&self.session.role, space, &name).map_err(missing).map(|_| (space, name))
     }
 
@@ -113,22 +106,17 @@ impl Command<'_> {
         let noun = self.noun()?;
         let object =
             if matches!(noun, "TABLE" | "VIEW") { self.any_relation()? } else { self.existing(noun)? };
-        let columns = match &object.kind {
-            Kind::Table(table) => &table.columns,
-            Kind::View(view) => &view.columns,
-            Kind::Pipe(_) | Kind::Stream(_) | Kind::Task(_) => {
-                let objects = [object.clone()];
-                let listing = Rows::listing(&objects)
-                    .text("name", |o| o.name.last())
-                    .text("comment", |o| o.property("COMMENT"));
-                return Ok(match noun {
-                    "PIPE" => pipes(listing, self.account),
-                    "TASK" => tasks(listing),
-                    _ => streams(listing, self.account),
-                }
-                .rows);
-            }
-            _ => return Err(SqlError::unsupported(format_args!("DESCRIBE {noun}"))),
+        let Ok(columns) = object.columns() else {
+            let objects = [object.clone()];
+            let listing = Rows::listing(&objects)
+                .text("name", |o| o.name.last())
+                .text("comment", |o| o.property("COMMENT"));
+            return match object.kind {
+                Kind::Pipe(_) => Ok(pipes(listing, self.account).rows),
+                Kind::Stream(_) => Ok(streams(listing, self.account).rows),
+                Kind::Task(_) => Ok(tasks(listing).rows),
+                _ => Err(SqlError::unsupported(format_args!("DESCRIBE {noun}"))),
+            };
         };
         Ok(Rows::listing(columns)
             .text("name", |column| column.name.clone())
@@ -194,9 +182,7 @@ fn dynamic_tables<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
 }
 
 fn streams<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
-    let stream = |o: &'a Object| -> Option<&'a Stream> {
-        if let Kind::Stream(stream) = &o.kind { Some(stream) } else { None }
-    };
+    let stream = |o: &'a Object| o.kind.try_as_stream_ref();
     listing
         .text("table_name", |o| stream(o).map(|stream| stream.source.name.to_string()))
         .text("mode", |_| "APPEND_ONLY")
@@ -207,9 +193,7 @@ fn streams<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
 }
 
 fn pipes<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
-    let pipe = |o: &'a Object| -> Option<&'a Pipe> {
-        if let Kind::Pipe(pipe) = &o.kind { Some(pipe) } else { None }
-    };
+    let pipe = |o: &'a Object| o.kind.try_as_pipe_ref();
     let is_orphan = |pipe: &&Pipe| account.catalog.get(Space::Relation, &pipe.target.name).is_none();
     listing
         .text("definition", |o| pipe(o).and_then(|pipe| pipe.definition.clone()))
@@ -220,9 +204,7 @@ fn pipes<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
 }
 
 fn tasks<'a>(listing: Objects<'a>) -> Objects<'a> {
-    let task = |o: &'a Object| -> Option<&'a Task> {
-        if let Kind::Task(task) = &o.kind { Some(task) } else { None }
-    };
+    let task = |o: &'a Object| o.kind.try_as_task_ref();
     listing
         .text("warehouse", |o| o.property("WAREHOUSE"))
         .text("schedule", |o| o.property("SCHEDULE"))
@@ -234,7 +216,7 @@ fn tasks<'a>(listing: Objects<'a>) -> Objects<'a> {
 fn parameters(account: &Account, is_named: impl Fn(&str) -> bool) -> Rows {
     let defaults =
         [("BINARY_INPUT_FORMAT", "HEX"), ("QUOTED_IDENTIFIERS_IGNORE_CASE", "false"), ("TIMEZONE", "UTC")];
-    let object = account.catalog.get(Space::Account, &Name::default());
+    let object = account.catalog.account();
     let set = |key: &str| object.as_ref().and_then(|account| account.property(key));
     Rows::listing(&defaults.into_iter().filter(|(key, _)| is_named(key)).collect::<Vec<_>>())
         .text("key", |(key, _)| *key)
@@ -244,27 +226,16 @@ fn parameters(account: &Account, is_named: impl Fn(&str) -> bool) -> Rows {
         .rows
 }
 
-fn channels(
-    account: &Account,
-    role: &str,
-    space: Space,
-    scope: &Name,
-    is_named: impl Fn(&str) -> bool,
-) -> Rows {
-    let with_tables =
-        account.channels.iter().map(|channel| &channel.durable).filter(|c| is_named(&c.name)).filter_map(
-            |channel| {
-                let Kind::Pipe(pipe) = &account.catalog.get(Space::Pipe, &channel.pipe)?.kind else {
-                    return None;
-                };
-                let owner = if space == Space::Relation { &pipe.target.name } else { &channel.pipe };
-                let table = owner
-                    .0
-                    .starts_with(&scope.0)
-                    .then(|| account.find(role, Space::Relation, &pipe.target.name))?;
-                Some((channel, table.ok()?))
-            },
-        );
+/// `scope` is a table, a pipe, or what holds pipes.
+fn channels(account: &Account, role: &str, scope: (Space, Name), is_named: impl Fn(&str) -> bool) -> Rows {
+    let table_of = |channel: &StoredChannel| {
+        let pipe = account.catalog.get(Space::Pipe, &channel.pipe)?;
+        let table = &pipe.kind.try_as_pipe_ref()?.target.name;
+        let owner = if scope.0 == Space::Relation { table } else { &channel.pipe };
+        account.find(role, Space::Relation, table).ok().filter(|_| owner.0.starts_with(&scope.1.0))
+    };
+    let named = account.channels.iter().map(|channel| &channel.stored).filter(|c| is_named(&c.name));
+    let with_tables = named.filter_map(|channel| Some((channel, table_of(channel)?)));
     Rows::listing(&with_tables.take(MAX_ROWS).collect::<Vec<_>>())
         .instant("created_on", |(channel, _)| Some(channel.created_ms))
         .text("name", |(channel, _)| channel.name.clone())

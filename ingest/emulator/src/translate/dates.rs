@@ -100,7 +100,7 @@ impl Translator<'_> {
 
     pub(super) fn add_interval(&mut self, at: &Expr, subtract: bool, interval: &Interval) -> Result<Typed> {
         let field = interval.leading_field.as_ref().map_or(String::new(), ToString::to_string);
-        let text = format!("{} {field}", self.constant(&interval.value, Ty::TEXT)?.into_text()?);
+        let text = format!("{} {field}", self.constant_text(&interval.value)?);
         let mut at = self.expr(at)?;
         for part in text.split(',') {
             let parsed = part
@@ -117,22 +117,12 @@ impl Translator<'_> {
     pub(super) fn date_add(&self, unit: &str, count: Typed, at: Typed) -> Result<Typed> {
         let unit = Unit::parse(unit)?;
         let stays_date = at.ty == Ty::Date && !matches!(unit, Unit::Nanos(..DAY));
-        let ty = if stays_date { Ty::Date } else { timestamp_type(at.ty)? };
-        Ok(self.call(
-            &format!("add {unit:?}"),
-            vec![self.cast(count, Ty::Number(19, 0)), at],
-            ty,
-            move |values| {
-                let (at, count) = (
-                    timestamp(&values[1])?,
-                    if let Value::Number(count) = values[0] { count.units } else { 0 },
-                );
-                Ok(Value::Timestamp(Timestamp::from_wall_clock(
-                    unit.add(count, at.wall_clock())?,
-                    at.offset_minutes,
-                )))
-            },
-        ))
+        let ty = if stays_date { Ty::Date } else { Ty::NTZ.unify(at.ty)? };
+        let arguments = vec![self.cast(count, Ty::Number(19, 0)), at];
+        Ok(self.call(&format!("add {unit:?}"), arguments, ty, move |values| {
+            let count = if let Value::Number(count) = values[0] { count.units } else { 0 };
+            with_wall_clock(&values[1], |wall_clock| unit.add(count, wall_clock))
+        }))
     }
 
     pub(super) fn date_diff(&self, unit: &str, from: Typed, to: Typed) -> Result<Typed> {
@@ -146,13 +136,9 @@ impl Translator<'_> {
 
     fn date_trunc(&self, unit: &str, at: Typed) -> Result<Typed> {
         let (unit, ty) =
-            (Unit::parse(unit)?, if at.ty == Ty::Date { Ty::Date } else { timestamp_type(at.ty)? });
+            (Unit::parse(unit)?, if at.ty == Ty::Date { Ty::Date } else { Ty::NTZ.unify(at.ty)? });
         Ok(self.call(&format!("trunc {unit:?}"), vec![at], ty, move |values| {
-            let at = timestamp(&values[0])?;
-            Ok(Value::Timestamp(Timestamp::from_wall_clock(
-                unit.start(unit.index(at.wall_clock())?)?,
-                at.offset_minutes,
-            )))
+            with_wall_clock(&values[0], |wall_clock| unit.start(unit.index(wall_clock)?))
         }))
     }
 
@@ -181,8 +167,10 @@ impl Translator<'_> {
     }
 }
 
-fn timestamp_type(ty: Ty) -> Result<Ty> {
-    Ty::NTZ.unify(ty)
+/// The timestamp with another wall clock, at the same offset.
+fn with_wall_clock(at: &Value, change: impl FnOnce(i128) -> Result<i128>) -> Result<Value> {
+    let at = timestamp(at)?;
+    Ok(Value::Timestamp(Timestamp::from_wall_clock(change(at.wall_clock())?, at.offset_minutes)))
 }
 
 pub(super) fn timestamp(value: &Value) -> Result<Timestamp> {

@@ -5,16 +5,18 @@ use sqlparser::ast::{
     Query, Subscript, TrimWhereField, UnaryOperator,
 };
 
+use super::query::common_types;
 use super::recursive::forbid_recursion_in;
-use super::{Field, Relation, Translator, Typed, fold, list, refuse};
+use super::{Field, Relation, Translator, Typed, list};
 use crate::account::catalog::Name;
-use crate::sql_error::{Result, SqlError};
+use crate::cursor::fold;
+use crate::sql_error::{Result, SqlError, refuse};
 use crate::value::decimal::division_by_zero;
 use crate::value::{Decimal, Ty, Value};
 
 impl Translator<'_> {
     pub fn expr(&mut self, expr: &Expr) -> Result<Typed> {
-        self.deeper(|this| this.expr_here(expr))
+        self.nested(|this| this.expr_here(expr))
     }
 
     fn expr_here(&mut self, expr: &Expr) -> Result<Typed> {
@@ -51,10 +53,13 @@ impl Translator<'_> {
             Expr::Like { negated, any: false, expr: text, pattern, escape_char }
             | Expr::ILike { negated, any: false, expr: text, pattern, escape_char } => {
                 let name = if matches!(expr, Expr::Like { .. }) { "LIKE" } else { "ILIKE" };
-                negate_if(*negated, self.spelled(name, [Some(text), Some(pattern), escape_char.as_ref()])?)
+                negate_if(
+                    *negated,
+                    self.special_form(name, [Some(text), Some(pattern), escape_char.as_ref()])?,
+                )
             }
             Expr::RLike { negated, expr, pattern, .. } => {
-                negate_if(*negated, self.spelled("RLIKE", [Some(expr), Some(pattern)])?)
+                negate_if(*negated, self.special_form("RLIKE", [Some(expr), Some(pattern)])?)
             }
             Expr::Case { operand, conditions, else_result, .. } => {
                 let mut arms = Vec::new();
@@ -103,14 +108,14 @@ impl Translator<'_> {
                 self.expr(expr).and_then(|at| self.date_part(&field.to_string(), at))?
             }
             Expr::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-                self.spelled("CEIL", [Some(expr)])?
+                self.special_form("CEIL", [Some(expr)])?
             }
             Expr::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
-                self.spelled("FLOOR", [Some(expr)])?
+                self.special_form("FLOOR", [Some(expr)])?
             }
-            Expr::Position { expr, r#in } => self.spelled("POSITION", [Some(expr), Some(r#in)])?,
+            Expr::Position { expr, r#in } => self.special_form("POSITION", [Some(expr), Some(r#in)])?,
             Expr::Substring { expr, substring_from: from @ Some(_), substring_for, .. } => {
-                self.spelled("SUBSTR", [Some(expr), from.as_ref(), substring_for.as_ref()])?
+                self.special_form("SUBSTR", [Some(expr), from.as_ref(), substring_for.as_ref()])?
             }
             Expr::Trim {
                 expr,
@@ -142,6 +147,10 @@ impl Translator<'_> {
             .cast(ty)
     }
 
+    pub(super) fn constant_text(&mut self, expr: &Expr) -> Result<String> {
+        self.constant(expr, Ty::TEXT)?.into_text()
+    }
+
     pub(super) fn constant_ms(&mut self, expr: &Expr) -> Result<i64> {
         match self.constant(expr, Ty::TZ)? {
             Value::Timestamp(at) => Ok(at.nanos.div_euclid(1_000_000) as i64),
@@ -151,7 +160,11 @@ impl Translator<'_> {
 
     /// A function that has a syntax of its own.
     #[expect(clippy::borrowed_box, reason = "as the syntax tree holds them")]
-    fn spelled<const N: usize>(&mut self, name: &str, arguments: [Option<&Box<Expr>>; N]) -> Result<Typed> {
+    fn special_form<const N: usize>(
+        &mut self,
+        name: &str,
+        arguments: [Option<&Box<Expr>>; N],
+    ) -> Result<Typed> {
         let arguments = self.exprs(arguments.into_iter().flatten().map(|argument| &**argument))?;
         self.scalar(name, arguments)
     }
@@ -201,9 +214,7 @@ impl Translator<'_> {
                         .map(|field| field.value.clone())
                         .ok_or_else(|| SqlError::unknown_column(mark));
                 }
-                let unset = || {
-                    SqlError::compilation("002049", "42601", format_args!("Bind variable {mark} not set."))
-                };
+                let unset = || SqlError::unset_binding(mark);
                 self.session.bindings.get(position.wrapping_sub(1)).ok_or_else(unset)?.clone()
             }
             other => return Err(SqlError::unsupported(format_args!("the literal {other}"))),
@@ -397,7 +408,7 @@ impl Translator<'_> {
             _ => return Err(SqlError::unsupported("this form of IN")),
         };
         refuse(candidates.is_empty(), "an empty IN list")?;
-        let types = super::query::common_types(&[std::slice::from_ref(&needles), &candidates].concat())?;
+        let types = common_types(&[std::slice::from_ref(&needles), &candidates].concat())?;
         let keys = |row: Vec<Typed>| {
             list(row.into_iter().zip(&types).map(|(value, ty)| self.cast(value, *ty).key()))
         };

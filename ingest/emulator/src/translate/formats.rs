@@ -1,8 +1,8 @@
 //! Conversions that take a format: hexadecimal numbers in, dates and times out.
 
 use super::dates::timestamp;
-use super::{Translator, Typed, refuse};
-use crate::sql_error::{Result, SqlError};
+use super::{Translator, Typed};
+use crate::sql_error::{Result, SqlError, refuse};
 use crate::value::decimal::out_of_range;
 use crate::value::time::{DAY, SECOND, civil};
 use crate::value::{Timestamp, Ty, Value};

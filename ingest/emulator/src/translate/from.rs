@@ -9,13 +9,13 @@ use sqlparser::ast::{
 use super::functions::Call;
 use super::query::project;
 use super::recursive::forbid_recursion_in;
-use super::{Field, FromClause, Read, Relation, Translator, Typed, fold, fold_parts, list, refuse};
+use super::{Field, FromClause, Read, Relation, Translator, Typed, list};
 use crate::account::access::{SYSTEM, Session};
 use crate::account::catalog::{Kind, Name, Object, Space, View};
 use crate::account::clock::last_stamp_of;
+use crate::cursor::{Cursor, NO_TIME_BOUND, fold, fold_parts};
 use crate::settings::Quirk;
-use crate::sql::{Cursor, NO_TIME_BOUND};
-use crate::sql_error::{Result, SqlError};
+use crate::sql_error::{Result, SqlError, refuse};
 use crate::value::{Ty, Value};
 
 impl Relation {
@@ -51,22 +51,15 @@ impl FromClause {
         columns: impl Iterator<Item = (usize, &'c String, Ty)>,
     ) -> Self {
         // The brackets end the name, so that no field's text is part of another's.
-        let field = |(id, name, ty): (usize, &String, Ty)| Field {
-            qualifier: qualifier.clone(),
-            name: name.clone(),
-            value: Typed::new(format!("[{alias}].[c{id}]"), ty),
-            hidden: false,
+        let field = |(id, name, ty): (usize, &String, Ty)| {
+            Field::new(qualifier, name, Typed::new(format!("[{alias}].[c{id}]"), ty))
         };
         FromClause { sql: format!("{source} AS {alias}"), fields: columns.map(field).collect() }
     }
 
     pub fn of_relation(source: &str, alias: &str, qualifier: &Name, relation: &Relation) -> Self {
-        Self::new(
-            source,
-            alias,
-            qualifier,
-            relation.columns.iter().enumerate().map(|(at, (name, ty))| (at, name, *ty)),
-        )
+        let columns = relation.columns.iter().enumerate().map(|(at, (name, ty))| (at, name, *ty));
+        Self::new(source, alias, qualifier, columns)
     }
 }
 
@@ -112,12 +105,7 @@ impl Translator<'_> {
                     let name = fold_parts(name)?.join(".");
                     let (a, b) = (hide(&mut left, &name)?, hide(&mut right, &name)?);
                     equalities.push(self.compare(a.clone(), "=", b.clone())?.sql);
-                    fields.push(Field {
-                        qualifier: Name::default(),
-                        name,
-                        value: self.coalesce(vec![a, b])?,
-                        hidden: false,
-                    });
+                    fields.push(Field::new(&Name::default(), &name, self.coalesce(vec![a, b])?));
                 }
                 equalities.join(" AND ")
             }
@@ -254,8 +242,7 @@ impl Translator<'_> {
             }
         };
         if refresh.is_none() && !table.flag("CHANGE_TRACKING") {
-            let message = format_args!("Change tracking is not enabled on '{}'.", table.name);
-            return Err(SqlError::new("091930", "22000", message));
+            return Err(SqlError::no_change_tracking(&table.name));
         }
         // Until a row is updated or deleted, the full delta is the same as the appends.
         let append_only = changes.to_string().to_uppercase().contains("APPEND_ONLY");
@@ -283,12 +270,8 @@ impl Translator<'_> {
                 self.now_ms + seconds.units as i64
             }
             "STREAM" => {
-                let stream = self.object_named_by(value)?;
-                return if let Kind::Stream(stream) = &stream.kind {
-                    Ok(stream.cursor)
-                } else {
-                    Err(stream.is_not("STREAM"))
-                };
+                let object = self.object_named_by(value)?;
+                return Ok(object.kind.try_as_stream_ref().ok_or_else(|| object.is_not("STREAM"))?.cursor);
             }
             _ => return Err(SqlError::unsupported(format_args!("AT({kind} => {value})"))),
         };
@@ -300,8 +283,8 @@ impl Translator<'_> {
 
     /// The table, view or stream whose name a string holds.
     pub(super) fn object_named_by(&mut self, text: &Expr) -> Result<Arc<Object>> {
-        let parts = Cursor::name_in(&self.constant(text, Ty::TEXT)?.into_text()?)?;
-        self.account.find(&self.session.role, Space::Relation, &self.session.qualify(Space::Relation, parts)?)
+        let parts = Cursor::name_in(&self.constant_text(text)?)?;
+        self.account.find_relation(&self.session, parts)
     }
 
     /// A view runs with its owner's rights, and sees nothing of the query around it.
@@ -310,7 +293,7 @@ impl Translator<'_> {
         let mut inner = Translator::new(self.account, &session);
         (inner.names_made, inner.depth) = (self.names_made, self.depth);
         inner.footprint = std::mem::take(&mut self.footprint);
-        let mut relation = inner.deeper(|inner| inner.query(&*Cursor::new(&view.query)?.query()?))?;
+        let mut relation = inner.nested(|inner| inner.query(&*Cursor::new(&view.query)?.query()?))?;
         (self.names_made, self.footprint) = (inner.names_made, inner.footprint);
         let (declared, produced) = (view.columns.len(), relation.columns.len());
         if declared != produced {
@@ -320,11 +303,9 @@ impl Translator<'_> {
             );
             return Err(SqlError::compilation("002057", "42601", message));
         }
-        relation
-            .columns
-            .iter_mut()
-            .zip(&view.columns)
-            .for_each(|(column, declared)| column.0 = declared.name.clone());
+        for (column, declared) in relation.columns.iter_mut().zip(&view.columns) {
+            column.0 = declared.name.clone();
+        }
         Ok(relation)
     }
 }

@@ -5,10 +5,11 @@ use std::cmp::Ordering;
 use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName};
 
 use super::expr::boolean;
-use super::{Translator, Typed, fold, fold_parts, refuse};
+use super::{Translator, Typed};
 use crate::account::catalog::Kind;
+use crate::cursor::{fold, fold_parts};
 use crate::settings::Quirk;
-use crate::sql_error::{Result, SqlError};
+use crate::sql_error::{Result, SqlError, refuse};
 use crate::value::{Decimal, Json, Ty, Value};
 
 /// A call, with its arguments sorted out but not yet translated.
@@ -127,15 +128,9 @@ impl Translator<'_> {
                 self.case(vec![(self.compare(b.clone(), "=", integer(0))?, integer(0))], Some(quotient))
             }
             ("ABS" | "SIGN" | "FLOOR" | "CEIL" | "ROUND" | "TRUNC", [a]) => self.rounding(name, a, 0),
-            (
-                "ROUND" | "TRUNC",
-                [
-                    a,
-                    Typed {
-                        constant: Some(Value::Number(Decimal { units: digits @ 0..=37, scale: 0 })), ..
-                    },
-                ],
-            ) => self.rounding(name, a, *digits as u8),
+            ("ROUND" | "TRUNC", [a, digits]) if let Some(digits @ 0..=37) = digits.whole_number() => {
+                self.rounding(name, a, digits as u8)
+            }
             ("LENGTH" | "LEN" | "OCTET_LENGTH", [a]) if matches!(a.ty, Ty::Binary(_)) => {
                 Ok(self.native_integer(format!("length({})", a.sql)))
             }

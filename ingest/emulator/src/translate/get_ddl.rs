@@ -3,8 +3,8 @@
 use sqlparser::ast::Expr;
 
 use super::{Translator, Typed, list};
-use crate::account::catalog::{Attached, Column, Kind, Name, Object, Space};
-use crate::sql::{CLUSTER_BY, is_reserved};
+use crate::account::catalog::{Attached, CLUSTER_BY, Column, Kind, Name, Object, Space};
+use crate::cursor::is_reserved;
 use crate::sql_error::{Result, SqlError};
 use crate::value::{Ty, Value};
 
@@ -13,7 +13,7 @@ const UNKNOWN_POLICY: &str = "#UNKNOWN_POLICY";
 
 impl Translator<'_> {
     pub(super) fn get_ddl(&mut self, kind: &Expr, name: &Expr, qualified: Option<&Expr>) -> Result<Typed> {
-        let kind = self.constant(kind, Ty::TEXT)?.into_text()?.to_uppercase();
+        let kind = self.constant_text(kind)?.to_uppercase();
         let nouns: &[&str] = match kind.as_str() {
             "TABLE" | "VIEW" => &["TABLE", "VIEW"],
             "DYNAMIC_TABLE" => &["DYNAMIC TABLE"],

@@ -11,23 +11,17 @@ mod functions;
 mod get_ddl;
 mod query;
 mod recursive;
-mod runtime;
-mod scalars;
+pub(crate) mod scalars;
 mod table_functions;
 
 use std::sync::Arc;
 
-use sqlparser::ast::{Ident, ObjectName};
-
-pub(crate) use runtime::Runtime;
-use runtime::Signature;
-pub(crate) use scalars::like;
-
 use crate::account::Account;
 use crate::account::access::Session;
 use crate::account::catalog::{Column, Name, Object};
-use crate::sql_error::{Result, SqlError};
-use crate::value::{Ty, Value, Zone};
+use crate::account::runtime::{Body, Signature};
+use crate::sql_error::{Result, SqlError, refuse};
+use crate::value::{Decimal, Ty, Value, Zone};
 
 const MAX_DEPTH: usize = 900;
 
@@ -46,6 +40,14 @@ impl Typed {
 
     pub fn literal(value: Value) -> Typed {
         Typed { sql: value.to_sqlite(), ty: value.ty(), constant: Some(value) }
+    }
+
+    /// Its value, if it is a constant number that is whole and not negative.
+    fn whole_number(&self) -> Option<i128> {
+        let Some(Value::Number(Decimal { units: units @ 0.., scale: 0 })) = self.constant else {
+            return None;
+        };
+        Some(units)
     }
 
     /// What to compare, group and partition by: a zoned timestamp counts without its offset.
@@ -75,6 +77,12 @@ pub(crate) struct Field {
     hidden: bool,
 }
 
+impl Field {
+    fn new(qualifier: &Name, name: &str, value: Typed) -> Field {
+        Field { qualifier: qualifier.clone(), name: name.into(), value, hidden: false }
+    }
+}
+
 /// A FROM clause and the columns that it brings.
 #[derive(Clone, Default)]
 pub(crate) struct FromClause {
@@ -97,9 +105,9 @@ pub(crate) struct Read {
     pub is_changes: bool,
 }
 
-/// A query to store in a temporary table before the statement runs. SQLite would copy a CTE's text to
+/// A CTE to store in a temporary table before the statement runs. SQLite would copy a CTE's text to
 /// each place that names it, which multiplies when CTEs name each other.
-pub(crate) struct Step {
+pub(crate) struct StoredCte {
     pub label: String,
     pub table: String,
     pub sql: String,
@@ -110,7 +118,7 @@ pub(crate) struct Step {
 /// What a statement touches.
 #[derive(Default)]
 pub(crate) struct Footprint {
-    pub steps: Vec<Step>,
+    pub ctes: Vec<StoredCte>,
     pub reads: Vec<Read>,
     pub streams: Vec<Name>,
     /// Streams that `SYSTEM$STREAM_HAS_DATA` found empty.
@@ -152,7 +160,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Bounds the recursion: the parser lets chains of operators grow to any length.
-    fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         refuse(self.depth >= MAX_DEPTH, "SQL nested this deeply")?;
         self.depth += 1;
         let result = work(self);
@@ -177,13 +185,7 @@ impl<'a> Translator<'a> {
     }
 
     /// A call of `body`, which may depend on nothing but its arguments, their types and `label`.
-    fn call_with_nulls(
-        &self,
-        label: &str,
-        arguments: Vec<Typed>,
-        returns: Ty,
-        body: impl Fn(Vec<Value>) -> Result<Value> + Send + Sync + 'static,
-    ) -> Typed {
+    fn call_with_nulls(&self, label: &str, arguments: Vec<Typed>, returns: Ty, body: impl Body) -> Typed {
         let body = move |values| body(values)?.cast(returns);
         // An error waits until the expression is evaluated, which it may never be.
         let constants: Option<Vec<Value>> =
@@ -192,21 +194,12 @@ impl<'a> Translator<'a> {
             return Typed { ty: returns, ..Typed::literal(value) };
         }
         let parameters = arguments.iter().map(|argument| argument.ty).collect();
-        let id = self
-            .account
-            .runtime
-            .register(Signature { label: label.into(), parameters, returns }, Box::new(body));
+        let id = self.account.runtime.register(Signature { label: label.into(), parameters, returns }, body);
         Typed::new(format!("call({id}, {})", list(arguments.iter().map(|argument| &argument.sql))), returns)
     }
 
     /// The same, but null if any argument is.
-    fn call(
-        &self,
-        label: &str,
-        arguments: Vec<Typed>,
-        returns: Ty,
-        body: impl Fn(Vec<Value>) -> Result<Value> + Send + Sync + 'static,
-    ) -> Typed {
+    fn call(&self, label: &str, arguments: Vec<Typed>, returns: Ty, body: impl Body) -> Typed {
         self.call_with_nulls(label, arguments, returns, move |values| {
             if values.iter().any(Value::is_null) { Ok(Value::Null) } else { body(values) }
         })
@@ -245,20 +238,6 @@ impl<'a> Translator<'a> {
     }
 }
 
-/// The name that an identifier means.
-pub(crate) fn fold(ident: &Ident) -> String {
-    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_uppercase() }
-}
-
-pub(crate) fn fold_parts(name: &ObjectName) -> Result<Vec<String>> {
-    name.0.iter().map(|part| part.as_ident().map(fold).ok_or_else(|| SqlError::unsupported(name))).collect()
-}
-
 pub(crate) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     items.into_iter().map(|item| item.as_ref().to_owned()).collect::<Vec<_>>().join(", ")
-}
-
-/// Fails if a clause is present that the translation would otherwise ignore.
-pub(crate) fn refuse(present: bool, what: &str) -> Result<()> {
-    if present { Err(SqlError::unsupported(what)) } else { Ok(()) }
 }

@@ -7,10 +7,11 @@ use sqlparser::ast::{
 };
 
 use super::recursive::forbid_recursion_in;
-use super::{Field, FromClause, Relation, Step, Translator, Typed, fold, fold_parts, list, refuse};
+use super::{Field, FromClause, Relation, StoredCte, Translator, Typed, list};
 use crate::account::catalog::Name;
-use crate::sql_error::{Result, SqlError};
-use crate::value::{Decimal, Json, Ty, Value};
+use crate::cursor::{checked_name, fold, fold_parts};
+use crate::sql_error::{Result, SqlError, refuse};
+use crate::value::{Json, Ty, Value};
 
 type Outputs = Vec<(String, Typed)>;
 
@@ -32,7 +33,7 @@ impl Translator<'_> {
                 let relation = self.query(&cte.query)?.renamed(Some(&cte.alias))?;
                 let name = self.fresh_name();
                 if self.scopes.is_empty() {
-                    self.footprint.steps.push(Step {
+                    self.footprint.ctes.push(StoredCte {
                         label: fold(&cte.alias.name),
                         table: name.clone(),
                         sql: relation.sql,
@@ -88,16 +89,12 @@ impl Translator<'_> {
     }
 
     pub(super) fn whole_number(&mut self, expr: &Expr) -> Result<i64> {
-        match self.expr(expr)?.constant {
-            Some(Value::Number(Decimal { units, scale: 0 })) if units >= 0 => {
-                Ok(units.min(i64::MAX.into()) as i64)
-            }
-            _ => Err(SqlError::invalid(format_args!("'{expr}' must be a constant whole number"))),
-        }
+        let refused = || SqlError::invalid(format_args!("'{expr}' must be a constant whole number"));
+        Ok(self.expr(expr)?.whole_number().ok_or_else(refused)?.try_into().unwrap_or(i64::MAX))
     }
 
     pub(super) fn set_expr(&mut self, body: &SetExpr) -> Result<Relation> {
-        self.deeper(|this| this.set_expr_here(body))
+        self.nested(|this| this.set_expr_here(body))
     }
 
     fn set_expr_here(&mut self, body: &SetExpr) -> Result<Relation> {
@@ -230,7 +227,7 @@ impl Translator<'_> {
                 Ok(vec![(name, self.expr(expr)?)])
             }
             SelectItem::ExprWithAlias { expr, alias } => {
-                let output = (crate::sql::checked_name(alias)?, self.expr(expr)?);
+                let output = (checked_name(alias)?, self.expr(expr)?);
                 self.scope()?.aliases.push(output.clone());
                 Ok(vec![output])
             }
@@ -363,11 +360,7 @@ pub(super) fn common_types(rows: &[Vec<Typed>]) -> Result<Vec<Ty>> {
     let mut types = vec![Ty::Null; rows.first().map_or(0, Vec::len)];
     for row in rows {
         if row.len() != types.len() {
-            return Err(SqlError::compilation(
-                "001789",
-                "42601",
-                "the inputs have different numbers of columns",
-            ));
+            return Err(SqlError::column_counts_differ());
         }
         for (ty, value) in types.iter_mut().zip(row) {
             *ty = ty.unify(value.ty)?;

@@ -5,16 +5,17 @@ use std::mem::discriminant;
 
 use sqlparser::ast::{Cte, SetExpr, SetOperator, SetQuantifier};
 
-use super::{Relation, Step, Translator, fold, refuse};
+use super::{Relation, StoredCte, Translator};
 use crate::account::catalog::Name;
-use crate::sql_error::{Result, SqlError};
+use crate::cursor::fold;
+use crate::sql_error::{Result, SqlError, refuse};
 use crate::value::Ty;
 
 /// Picks the rows that the last level added. It is in the SQL of whatever reads the CTE from within.
 const LAST_LEVEL: &str = "WHERE rowid BETWEEN ?1 AND ?2";
 
 impl Translator<'_> {
-    /// Stores the CTE as a step and returns it under its name in SQLite. `None` if it does not name itself.
+    /// Plans a temporary table for the CTE, and returns it under its name in SQLite. `None` if it does not name itself.
     pub(super) fn recursive_cte(&mut self, cte: &Cte) -> Result<Option<Relation>> {
         let query = &cte.query;
         let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier: SetQuantifier::All, right } =
@@ -26,21 +27,21 @@ impl Translator<'_> {
         if ordered || query.with.is_some() {
             return Ok(None);
         }
-        let (label, table, earlier_steps) =
-            (fold(&cte.alias.name), self.fresh_name(), self.footprint.steps.len());
+        let (label, table, earlier_ctes) =
+            (fold(&cte.alias.name), self.fresh_name(), self.footprint.ctes.len());
         let anchor = self.set_expr(left)?.renamed(Some(&cte.alias))?;
-        let (mut columns, anchor_steps) = (anchor.columns.clone(), self.footprint.steps.len());
+        let (mut columns, anchor_ctes) = (anchor.columns.clone(), self.footprint.ctes.len());
         // The member's types depend on the CTE's, so it is translated again until they hold its values.
         let member = loop {
-            self.footprint.steps.truncate(anchor_steps);
+            self.footprint.ctes.truncate(anchor_ctes);
             let level = Relation { sql: format!("{table} {LAST_LEVEL}"), columns: columns.clone() };
             self.ctes.push((label.clone(), level));
             let member = self.set_expr(right)?;
             self.ctes.pop();
-            let steps = &self.footprint.steps[anchor_steps..];
-            forbid_recursion_in(steps.iter().map(|step| &*step.sql), "a WITH of its own")?;
+            let ctes = &self.footprint.ctes[anchor_ctes..];
+            forbid_recursion_in(ctes.iter().map(|cte| &*cte.sql), "a WITH of its own")?;
             if !member.sql.contains(LAST_LEVEL) {
-                self.footprint.steps.truncate(earlier_steps);
+                self.footprint.ctes.truncate(earlier_ctes);
                 return Ok(None);
             }
             let widened = widen(&columns, &member)?;
@@ -58,7 +59,12 @@ impl Translator<'_> {
             let side = self.derived(side, Name::default());
             self.cast_columns(&side, &types).sql
         });
-        self.footprint.steps.push(Step { label, table: table.clone(), sql, recursive_member: Some(member) });
+        self.footprint.ctes.push(StoredCte {
+            label,
+            table: table.clone(),
+            sql,
+            recursive_member: Some(member),
+        });
         self.footprint.not_incremental = Some("a recursive CTE");
         Ok(Some(Relation { sql: table, columns }))
     }
@@ -89,7 +95,7 @@ fn check_member(sql: &str) -> Result<()> {
 /// A column may grow in size, but not become another kind of type.
 fn widen(columns: &[(String, Ty)], member: &Relation) -> Result<Vec<(String, Ty)>> {
     if columns.len() != member.columns.len() {
-        return Err(SqlError::compilation("001789", "42601", "the inputs have different numbers of columns"));
+        return Err(SqlError::column_counts_differ());
     }
     let both = |((name, a), (_, b)): (&(String, Ty), &(String, Ty))| {
         if discriminant(a) != discriminant(b) && *a != Ty::Null && *b != Ty::Null {

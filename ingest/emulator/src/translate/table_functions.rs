@@ -3,11 +3,12 @@
 use sqlparser::ast::Expr;
 
 use super::functions::Call;
-use super::{Field, FromClause, Relation, Translator, Typed, fold};
-use crate::account::catalog::{Column, Kind, Name, Object, Space};
+use super::{Field, FromClause, Relation, Translator, Typed};
+use crate::account::catalog::{Name, Object, Space};
 use crate::account::clock::DAY_MS;
 use crate::account::history::Run;
-use crate::sql::{Cursor, Rows};
+use crate::cursor::{Cursor, fold};
+use crate::result::{Listing, Rows};
 use crate::sql_error::{Result, SqlError};
 use crate::value::{Json, Ty, Value};
 
@@ -45,21 +46,12 @@ impl Translator<'_> {
         });
         let alias = self.fresh_name();
         let part = |at: u8| format!("([{alias}].value ->> {at})");
-        let columns = [
-            ("KEY", Typed::new(part(0), Ty::TEXT)),
-            ("INDEX", self.native_integer(part(1))),
-            ("VALUE", Typed::new(part(2), Ty::Variant)),
+        let fields = vec![
+            Field::new(qualifier, "KEY", Typed::new(part(0), Ty::TEXT)),
+            Field::new(qualifier, "INDEX", self.native_integer(part(1))),
+            Field::new(qualifier, "VALUE", Typed::new(part(2), Ty::Variant)),
         ];
-        let field = |(name, value): (&str, Typed)| Field {
-            qualifier: qualifier.clone(),
-            name: name.into(),
-            value,
-            hidden: false,
-        };
-        Ok(FromClause {
-            sql: format!("json_each({}) AS {alias}", entries.sql),
-            fields: columns.map(field).into(),
-        })
+        Ok(FromClause { sql: format!("json_each({}) AS {alias}", entries.sql), fields })
     }
 
     pub(super) fn table_function(&mut self, call: &Call<'_>) -> Result<Relation> {
@@ -79,10 +71,8 @@ impl Translator<'_> {
     }
 
     fn error_table(&self, table: Vec<String>) -> Result<Relation> {
-        let role = &self.session.role;
-        let table =
-            self.account.find(role, Space::Relation, &self.session.qualify(Space::Relation, table)?)?;
-        self.account.require(role, "SELECT ERROR TABLE", &table)?;
+        let table = self.account.find_relation(&self.session, table)?;
+        self.account.require(&self.session.role, "SELECT ERROR TABLE", &table)?;
         if !table.flag("ERROR_LOGGING") {
             return Err(SqlError::invalid(format_args!("Error logging is not enabled on '{}'.", table.name)));
         }
@@ -102,12 +92,8 @@ impl Translator<'_> {
         let (mut name, mut prefix, mut errors_only) = (Vec::new(), String::new(), false);
         for (parameter, value) in &call.named {
             match (parameter.as_str(), tasks) {
-                ("NAME", false) | ("TASK_NAME", true) => {
-                    name = Cursor::name_in(&self.constant(value, Ty::TEXT)?.into_text()?)?
-                }
-                ("NAME_PREFIX", false) => {
-                    prefix = self.constant(value, Ty::TEXT)?.into_text()?.replace('"', "")
-                }
+                ("NAME", false) | ("TASK_NAME", true) => name = Cursor::name_in(&self.constant_text(value)?)?,
+                ("NAME_PREFIX", false) => prefix = self.constant_text(value)?.replace('"', ""),
                 ("DATA_TIMESTAMP_START", false) | ("SCHEDULED_TIME_RANGE_START", true) => {
                     since_ms = self.constant_ms(value)?
                 }
@@ -154,12 +140,9 @@ impl Translator<'_> {
                     .rows
             }
             "COLUMNS" => {
-                let columns = tables
-                    .iter()
-                    .flat_map(|table| columns_of(table).iter().zip(1..).map(move |(c, n)| (table, c, n)));
-                let digits = |c: &Column| {
-                    if let Ty::Number(precision, scale) = c.ty { Some((precision, scale)) } else { None }
-                };
+                let columns = tables.iter().flat_map(|table| {
+                    table.columns().unwrap_or(&[]).iter().zip(1..).map(move |(c, n)| (table, c, n))
+                });
                 Rows::listing(&columns.collect::<Vec<_>>())
                     .text("TABLE_CATALOG", |(t, ..)| t.name.0[0].clone())
                     .text("TABLE_SCHEMA", |(t, ..)| t.name.0[1].clone())
@@ -171,10 +154,10 @@ impl Translator<'_> {
                         c.ty.api_name().replace("fixed", "number").replace("real", "float").to_uppercase()
                     })
                     .column("NUMERIC_PRECISION", Ty::INTEGER, |(_, c, _)| {
-                        digits(c).map(|digits| Value::integer(digits.0))
+                        c.ty.precision().map(Value::integer)
                     })
                     .column("NUMERIC_SCALE", Ty::INTEGER, |(_, c, _)| {
-                        digits(c).map(|digits| Value::integer(digits.1))
+                        c.ty.precision().and(c.ty.scale()).map(Value::integer)
                     })
                     .text("COMMENT", |(_, c, _)| c.comment.clone())
                     .rows
@@ -185,15 +168,7 @@ impl Translator<'_> {
     }
 }
 
-fn columns_of(object: &Object) -> &[Column] {
-    match &object.kind {
-        Kind::Table(table) => &table.columns,
-        Kind::View(view) => &view.columns,
-        _ => &[],
-    }
-}
-
-fn run_listing(runs: &[Run]) -> crate::sql::Listing<'_, Run> {
+fn run_listing(runs: &[Run]) -> Listing<'_, Run> {
     Rows::listing(runs)
         .text("NAME", |run| run.object.0[2].clone())
         .text("SCHEMA_NAME", |run| run.object.0[1].clone())

@@ -2,24 +2,25 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt::{self, Write};
+use std::fmt;
 
-use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::{Decimal, Value};
+use super::decimal::Decimal;
 use crate::sql_error::{Result, SqlError};
 
 const MAX_DEPTH: usize = 1000;
 
 /// Equal values have equal text: keys are sorted and numbers have one spelling.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
 pub(crate) enum Json {
     Null,
     Bool(bool),
-    Decimal(Decimal),
-    Double(f64),
+    Decimal(#[serde(serialize_with = "plain")] Decimal),
+    Double(#[serde(serialize_with = "with_exponent")] f64),
     String(String),
     Array(Vec<Json>),
     Object(BTreeMap<String, Json>),
@@ -60,76 +61,30 @@ impl Json {
             }
             _ => match Decimal::parse(text, None) {
                 Some(exact) => Json::Decimal(exact),
-                None => Json::double(text.parse().map_err(malformed)?)?,
+                None => match text.parse::<f64>().map_err(malformed)? {
+                    number if number.is_finite() => Json::Double(number),
+                    _ => return Err(malformed("number out of range")),
+                },
             },
         })
-    }
-
-    fn double(number: f64) -> Result<Json> {
-        if number.is_finite() { Ok(Json::Double(number)) } else { Err(malformed("number out of range")) }
-    }
-
-    /// Dates, times and bytes become strings, where Snowflake would keep their type.
-    pub fn from_value(value: Value) -> Result<Json> {
-        match value {
-            Value::Null => Ok(Json::Null),
-            Value::Bool(flag) => Ok(Json::Bool(flag)),
-            Value::Number(number) => Json::parse(&number.to_string()),
-            Value::Float(number) if number.is_finite() => Json::parse(&format!("{number:e}")),
-            Value::Variant(json) => Ok(json),
-            other => other.into_text().map(Json::String),
-        }
-    }
-
-    /// A scalar as the SQL value it holds; JSON null is SQL null.
-    pub fn unwrap(self) -> Value {
-        match self {
-            Json::Null => Value::Null,
-            Json::Bool(flag) => Value::Bool(flag),
-            Json::Decimal(number) => Value::Number(number),
-            Json::Double(number) => Value::Float(number),
-            Json::String(text) => Value::Text(text),
-            nested => Value::Variant(nested),
-        }
-    }
-
-    fn write(&self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
-        let (brackets, items): ([char; 2], Vec<(Option<&String>, &Json)>) = match self {
-            Json::Null => return f.write_str("null"),
-            Json::Bool(flag) => return write!(f, "{flag}"),
-            Json::Decimal(number) => return write!(f, "{number}"),
-            Json::Double(number) => return write!(f, "{number:e}"),
-            Json::String(text) => return write_string(f, text),
-            Json::Array(items) => (['[', ']'], items.iter().map(|item| (None, item)).collect()),
-            Json::Object(members) => (['{', '}'], members.iter().map(|(k, v)| (Some(k), v)).collect()),
-        };
-        let new_line = |f: &mut fmt::Formatter<'_>, depth: usize| {
-            if f.alternate() && !items.is_empty() { write!(f, "\n{:1$}", "", depth * 2) } else { Ok(()) }
-        };
-        f.write_char(brackets[0])?;
-        for (index, (key, item)) in items.iter().enumerate() {
-            f.write_str(if index > 0 { "," } else { "" })?;
-            new_line(f, depth + 1)?;
-            if let Some(key) = key {
-                write_string(f, key)?;
-                f.write_str(if f.alternate() { ": " } else { ":" })?;
-            }
-            item.write(f, depth + 1)?;
-        }
-        new_line(f, depth)?;
-        f.write_char(brackets[1])
     }
 }
 
 /// `{:#}` indents as Snowflake's results do.
 impl fmt::Display for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write(f, 0)
+        let text =
+            if f.alternate() { serde_json::to_string_pretty(self) } else { serde_json::to_string(self) };
+        f.write_str(&text.map_err(|_| fmt::Error)?)
     }
 }
 
-fn write_string(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
-    f.write_str(&serde_json::to_string(text).map_err(|_| fmt::Error)?)
+fn plain<S: Serializer>(number: &impl ToString, serializer: S) -> Result<S::Ok, S::Error> {
+    RawValue::from_string(number.to_string()).map_err(serde::ser::Error::custom)?.serialize(serializer)
+}
+
+fn with_exponent<S: Serializer>(number: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    plain(&format_args!("{number:e}"), serializer)
 }
 
 fn malformed(cause: impl fmt::Display) -> SqlError {

@@ -2,19 +2,18 @@
 
 pub(crate) mod decimal;
 pub(crate) mod json;
-mod stored;
+pub(crate) mod stored;
 pub(crate) mod time;
 mod ty;
 
 use std::cmp::Ordering;
 
+use crate::sql_error::{Result, SqlError};
 pub(crate) use decimal::Decimal;
 pub(crate) use json::Json;
 pub(crate) use time::Timestamp;
 use time::{DAY, SECOND};
 pub(crate) use ty::{Ty, Zone};
-
-use crate::sql_error::{Result, SqlError};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Value {
@@ -209,6 +208,32 @@ impl Value {
                 self.clone().cast(common)?.compare(&other.clone().cast(common)?)?
             }
         })
+    }
+}
+
+impl Json {
+    /// Dates, times and bytes become strings, where Snowflake would keep their type.
+    pub fn from_value(value: Value) -> Result<Json> {
+        match value {
+            Value::Null => Ok(Json::Null),
+            Value::Bool(flag) => Ok(Json::Bool(flag)),
+            Value::Number(number) => Json::parse(&number.to_string()),
+            Value::Float(number) if number.is_finite() => Json::parse(&format!("{number:e}")),
+            Value::Variant(json) => Ok(json),
+            other => other.into_text().map(Json::String),
+        }
+    }
+
+    /// A scalar as the SQL value it holds; JSON null is SQL null.
+    pub fn unwrap(self) -> Value {
+        match self {
+            Json::Null => Value::Null,
+            Json::Bool(flag) => Value::Bool(flag),
+            Json::Decimal(number) => Value::Number(number),
+            Json::Double(number) => Value::Float(number),
+            Json::String(text) => Value::Text(text),
+            nested => Value::Variant(nested),
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 
 use rusqlite::ToSql;
 use rusqlite::types::{Assign, ValueRef};
+use serde::de::DeserializeOwned;
 
 use super::{Decimal, Json, Timestamp, Ty, Value};
 use crate::sql_error::{Result, SqlError};
@@ -75,6 +76,20 @@ impl ToSql for Value {
     fn to_sql(&self, assign: Assign<'_>) -> rusqlite::Result<()> {
         self.with_stored(|stored| stored.to_sql(assign))
     }
+}
+
+/// Reads `types.len()` values, from the column `first` on.
+pub(crate) fn values_of(
+    row: &rusqlite::Row<'_>,
+    first: usize,
+    types: impl Iterator<Item = Ty>,
+) -> Result<Vec<Value>> {
+    types.zip(first..).map(|(ty, at)| Value::from_stored(row.get_ref(at)?, ty)).collect()
+}
+
+/// Reads the first column, as the tables of objects, channels, runs and the clock hold it.
+pub(crate) fn from_json<T: DeserializeOwned>(row: &rusqlite::Row<'_>) -> Result<T> {
+    Ok(serde_json::from_str(&row.get::<_, String>(0)?)?)
 }
 
 fn sortable(number: i128) -> [u8; 16] {

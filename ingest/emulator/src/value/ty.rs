@@ -89,6 +89,10 @@ impl Ty {
         matches!(self, Ty::Variant | Ty::Array | Ty::Object)
     }
 
+    pub fn precision(self) -> Option<u8> {
+        if let Ty::Number(precision, _) = self { Some(precision) } else { None }
+    }
+
     pub fn scale(self) -> Option<u8> {
         match self {
             Ty::Number(_, scale) | Ty::Time(scale) | Ty::Timestamp(_, scale) => Some(scale),

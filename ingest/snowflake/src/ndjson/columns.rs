@@ -118,9 +118,9 @@ enum Values<'a> {
     Float(&'a [f64]),
     Boolean(&'a BooleanBuffer),
     /// With the place in the buffer up to which the rows to come are known to need no escape.
-    String(Runs<'a>, usize),
-    Json(Runs<'a>),
-    Binary(Runs<'a>, BinaryFormat),
+    String(VarLen<'a>, usize),
+    Json(VarLen<'a>),
+    Binary(VarLen<'a>, BinaryFormat),
     Date(&'a [i32]),
     Time(&'a [i64]),
     Millis(&'a [i64]),
@@ -130,12 +130,12 @@ enum Values<'a> {
 
 /// Values of varying length, end to end in one buffer.
 #[derive(Clone, Copy)]
-struct Runs<'a> {
+struct VarLen<'a> {
     offsets: &'a [i32],
     bytes: &'a [u8],
 }
 
-impl<'a> Runs<'a> {
+impl<'a> VarLen<'a> {
     #[inline(always)]
     fn range(self, row: usize) -> Range<usize> {
         self.offsets[row] as usize..self.offsets[row + 1] as usize
@@ -160,16 +160,19 @@ impl<'a> Values<'a> {
             DataType::Boolean => Self::Boolean(array.as_boolean().values()),
             DataType::Utf8 => {
                 let strings = array.as_string::<i32>();
-                let runs = Runs { offsets: strings.value_offsets(), bytes: strings.value_data() };
+                let items = VarLen { offsets: strings.value_offsets(), bytes: strings.value_data() };
                 if field.extension_type_name() == Some("arrow.json") {
-                    Self::Json(runs)
+                    Self::Json(items)
                 } else {
-                    Self::String(runs, 0)
+                    Self::String(items, 0)
                 }
             }
             DataType::Binary => {
                 let binaries = array.as_binary::<i32>();
-                Self::Binary(Runs { offsets: binaries.value_offsets(), bytes: binaries.value_data() }, binary)
+                Self::Binary(
+                    VarLen { offsets: binaries.value_offsets(), bytes: binaries.value_data() },
+                    binary,
+                )
             }
             DataType::Date32 => Self::Date(numbers::<Date32Type>(array)),
             DataType::Time64(TimeUnit::Nanosecond) => Self::Time(numbers::<Time64NanosecondType>(array)),
@@ -223,8 +226,8 @@ impl<'a> Column<'a> {
             && match self.values {
                 Values::Integer(values) => values.iter().all(|&value| value == values[0]),
                 Values::Boolean(values) => [0, values.len()].contains(&values.count_set_bits()),
-                Values::String(runs, _) => {
-                    (1..runs.offsets.len() - 1).all(|row| runs.get(row) == runs.get(0))
+                Values::String(items, _) => {
+                    (1..items.offsets.len() - 1).all(|row| items.get(row) == items.get(0))
                 }
                 _ => false,
             }
@@ -248,26 +251,26 @@ impl<'a> Column<'a> {
             Values::Decimal(values, scale) => scalar!(decimal(values[row], *scale)),
             Values::Float(values) => scalar!(float(values[row])),
             Values::Boolean(values) => scalar!(boolean(values.value(row))),
-            Values::String(runs, clean_end) => {
-                let value = runs.range(row);
+            Values::String(items, clean_end) => {
+                let value = items.range(row);
                 if value.end > *clean_end {
-                    let limit = runs.bytes.len().min(value.end + SEARCH_AHEAD_BYTES);
-                    *clean_end = next_special(&runs.bytes[..limit], value.start);
+                    let limit = items.bytes.len().min(value.end + SEARCH_AHEAD_BYTES);
+                    *clean_end = next_special(&items.bytes[..limit], value.start);
                 }
                 if value.end <= *clean_end {
                     text.reserve(value.len() + spare);
-                    text.prefix(&runs.bytes[value.start..], value.len());
+                    text.prefix(&items.bytes[value.start..], value.len());
                 } else {
-                    text.escaped(&runs.bytes[value.start..], value.len(), spare);
+                    text.escaped(&items.bytes[value.start..], value.len(), spare);
                 }
             }
-            Values::Json(runs) => {
-                let value = runs.range(row);
+            Values::Json(items) => {
+                let value = items.range(row);
                 text.reserve(value.len() + spare);
-                text.prefix(&runs.bytes[value.start..], value.len());
+                text.prefix(&items.bytes[value.start..], value.len());
             }
-            Values::Binary(runs, format) => {
-                let value = runs.get(row);
+            Values::Binary(items, format) => {
+                let value = items.get(row);
                 text.reserve(2 * value.len() + spare);
                 match format {
                     BinaryFormat::Hex => text.hex(value),

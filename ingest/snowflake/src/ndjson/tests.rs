@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
 use jiff::civil::DateTime;
 use jiff::{SignedDuration, ToSpan};
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::*;
@@ -60,12 +61,9 @@ fn any_text(rng: &mut Rng) -> String {
     (0..rng.usize(..longest)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()
 }
 
-fn timestamp_check(nanos: i128, zoned: bool) -> Check {
-    let expected = EPOCH + SignedDuration::from_nanos_i128(nanos);
-    Box::new(move |json| {
-        let text = string(json);
-        text.ends_with('Z') == zoned && text.trim_end_matches('Z').parse::<DateTime>().unwrap() == expected
-    })
+fn is_timestamp(json: &str, nanos: i128, zoned: bool) -> bool {
+    let (text, expected) = (string(json), EPOCH + SignedDuration::from_nanos_i128(nanos));
+    text.ends_with('Z') == zoned && text.trim_end_matches('Z').parse::<DateTime>().unwrap() == expected
 }
 
 fn any_column(
@@ -78,76 +76,68 @@ fn any_column(
         (rng.u8(..12), [0, 2, rng.i8(0..=37)][rng.usize(..3)], rng.bool().then_some("UTC"));
     let mut checks = Vec::new();
     macro_rules! draw {
-        ($array:ty, |$rng:ident| $value:expr, |$drawn:ident| $check:expr) => {
-            <$array>::from_iter(
-                (0..rows)
-                    .map(|_| {
-                        let $rng = &mut Rng::with_seed(if constant { seed } else { rng.u64(..) });
-                        let value = (rng.f64() >= null_share).then(|| $value);
-                        checks.push(value.clone().map(|$drawn| -> Check { $check }));
-                        value
-                    })
-                    .collect::<Vec<_>>(),
-            )
+        ($array:ty, |$rng:ident| $value:expr, |$json:ident, $drawn:ident| $check:expr) => {
+            <$array>::from_iter((0..rows).map(|_| {
+                let $rng = &mut Rng::with_seed(if constant { seed } else { rng.u64(..) });
+                let value = (rng.f64() >= null_share).then(|| $value);
+                checks.push(value.clone().map(|$drawn| -> Check { Box::new(move |$json| $check) }));
+                value
+            }))
         };
     }
+    let zoned = zone.is_some();
     let array: ArrayRef = match kind {
-        0 => Arc::new(draw!(Int64Array, |r| any_size(r) as i64, |v| Box::new(
-            move |json| json == v.to_string()
-        ))),
+        0 => Arc::new(draw!(Int64Array, |r| any_size(r) as i64, |json, v| json == v.to_string())),
         1 => {
-            let array = draw!(Decimal128Array, |r| any_size(r), |v| Box::new(move |json| {
+            let array = draw!(Decimal128Array, |r| any_size(r), |json, v| {
                 json.split_once('.').map_or(0, |(_, fraction)| fraction.len()) == scale as usize
                     && json.replace('.', "").parse() == Ok(v)
-            }));
+            });
             Arc::new(array.with_precision_and_scale(38, scale).unwrap())
         }
         2 => Arc::new(draw!(
             Float64Array,
             |r| [f64::from_bits(r.u64(..)), r.f64(), -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY]
                 [r.usize(..6)],
-            |v| Box::new(move |json| {
+            |json, v| {
                 let read: f64 = json.trim_matches('"').parse().unwrap();
                 read.to_bits() == v.to_bits() || (read.is_nan() && v.is_nan())
-            })
+            }
         )),
-        3 => Arc::new(draw!(BooleanArray, |r| r.bool(), |v| Box::new(move |json| json == v.to_string()))),
-        4 => Arc::new(draw!(StringArray, |r| any_text(r), |v| Box::new(move |json| string(json) == v))),
-        5 => Arc::new(draw!(StringArray, |r| serde_json::json!([any_text(r)]).to_string(), |v| Box::new(
-            move |json| json == v
-        ))),
-        6 => Arc::new(draw!(BinaryArray, |r| any_text(r).into_bytes(), |v| Box::new(move |json| v
-            == match format {
-                BinaryFormat::Hex => hex::decode(string(json)).unwrap(),
-                BinaryFormat::Base64 => BASE64_STANDARD.decode(string(json)).unwrap(),
-                BinaryFormat::Utf8 => string(json).into_bytes(),
-            }))),
-        7 => Arc::new(draw!(Date32Array, |r| r.i32(-719_528..=2_932_896), |v| Box::new(move |json| {
+        3 => Arc::new(draw!(BooleanArray, |r| r.bool(), |json, v| json == v.to_string())),
+        4 => Arc::new(draw!(StringArray, |r| any_text(r), |json, v| string(json) == v)),
+        5 => Arc::new(draw!(StringArray, |r| json!([any_text(r)]).to_string(), |json, v| json == v)),
+        6 => Arc::new(draw!(BinaryArray, |r| any_text(r).into_bytes(), |json, v| match format {
+            BinaryFormat::Hex => hex::decode(string(json)).unwrap() == v,
+            BinaryFormat::Base64 => BASE64_STANDARD.decode(string(json)).unwrap() == v,
+            BinaryFormat::Utf8 => string(json).into_bytes() == v,
+        })),
+        7 => Arc::new(draw!(Date32Array, |r| r.i32(-719_528..=2_932_896), |json, v| {
             string(json) == (EPOCH.date() + v.days()).to_string()
-        }))),
+        })),
         8 => Arc::new(draw!(
             Time64NanosecondArray,
             |r| r.i64(0..86_400) * 1_000_000_000 + [0, 1000, r.i64(0..1_000_000_000)][r.usize(..3)],
-            |v| Box::new(move |json| string(json).parse().ok() == Some((EPOCH + v.nanoseconds()).time()))
+            |json, v| string(json).parse().ok() == Some((EPOCH + v.nanoseconds()).time())
         )),
         9 => Arc::new(
-            draw!(TimestampMillisecondArray, |r| r.i64(-62_167_219_200_000..253_402_300_800_000), |v| {
-                timestamp_check(i128::from(v) * 1_000_000, zone.is_some())
-            })
+            draw!(
+                TimestampMillisecondArray,
+                |r| r.i64(-62_167_219_200_000..253_402_300_800_000),
+                |json, v| { is_timestamp(json, i128::from(v) * 1_000_000, zoned) }
+            )
             .with_timezone_opt(zone),
         ),
         10 => Arc::new(
-            draw!(TimestampMicrosecondArray, |r| any_size(r) as i64 / 200, |v| timestamp_check(
-                i128::from(v) * 1000,
-                zone.is_some()
-            ))
+            draw!(TimestampMicrosecondArray, |r| any_size(r) as i64 / 200, |json, v| {
+                is_timestamp(json, i128::from(v) * 1000, zoned)
+            })
             .with_timezone_opt(zone),
         ),
         _ => Arc::new(
-            draw!(TimestampNanosecondArray, |r| any_size(r) as i64, |v| timestamp_check(
-                v.into(),
-                zone.is_some()
-            ))
+            draw!(TimestampNanosecondArray, |r| any_size(r) as i64, |json, v| {
+                is_timestamp(json, v.into(), zoned)
+            })
             .with_timezone_opt(zone),
         ),
     };

@@ -2,43 +2,19 @@
 
 use std::sync::Arc;
 
-use super::Account;
-use super::access::Session;
-use super::catalog::{Kind, Name, Object, Space};
-use super::history::Run;
-use super::refresh::parse_span_ms;
+use crate::account::Account;
+use crate::account::access::Session;
+use crate::account::catalog::{Kind, Name, Object, Space};
+use crate::account::clock::next_run_ms;
+use crate::account::history::Run;
 use crate::sql_error::{Result, SqlError};
 use crate::value::Value;
 
 const FAILURES_TO_SUSPEND: u32 = 10;
-/// How often a task without a schedule checks its condition.
-const TRIGGER_INTERVAL_MS: i64 = 30_000;
-
-/// The first run after `now_ms` of `<n> MINUTES` or `USING CRON <five fields> <time zone>`.
-pub(crate) fn next_run_ms(schedule: Option<&str>, now_ms: i64) -> Result<i64> {
-    let Some(schedule) = schedule else { return Ok(now_ms + TRIGGER_INTERVAL_MS) };
-    let next = match schedule.split_whitespace().collect::<Vec<_>>()[..] {
-        [using, cron, ref fields @ .., zone]
-            if format!("{using} {cron}").eq_ignore_ascii_case("USING CRON") =>
-        {
-            next_cron_ms(fields, zone, now_ms)
-        }
-        _ => parse_span_ms(schedule).filter(|&span| span >= 10_000).map(|span| now_ms + span),
-    };
-    next.ok_or_else(|| SqlError::invalid(format_args!("Invalid schedule was specified: '{schedule}'.")))
-}
-
-fn next_cron_ms(fields: &[&str], zone: &str, now_ms: i64) -> Option<i64> {
-    let pattern = Some(fields.join(" ")).filter(|pattern| fields.len() == 5 && !pattern.contains('?'))?;
-    let now = jiff::Timestamp::from_second(now_ms / 1000).ok()?.in_tz(zone).ok()?;
-    let next = pattern.parse::<croner::Cron>().ok()?.find_next_occurrence(&now, false).ok()?;
-    Some(next.timestamp().as_millisecond())
-}
 
 impl Account {
     pub fn require_execute_task(&self, task: &Object) -> Result<()> {
-        if self.can(&task.owner, "EXECUTE TASK", &*self.find(&task.owner, Space::Account, &Name::default())?)
-        {
+        if self.can_on_account(&task.owner, "EXECUTE TASK") {
             return Ok(());
         }
         let message = "Cannot execute task, EXECUTE TASK privilege must be granted to owner role";
@@ -58,9 +34,7 @@ impl Account {
                 task.failures = if run.error.is_some() { task.failures + 1 } else { 0 };
                 task.due_ms = task.due_ms.map(|_| next).filter(|_| limit == 0 || task.failures < limit);
             }
-            Ok(())
         })
-        .map(drop)
     }
 
     fn run_task_body(&mut self, object: &Object, run: &mut Run) -> Result<()> {
@@ -77,7 +51,7 @@ impl Account {
         self.execute_script(&mut session, &[&task.body]).map(drop)
     }
 
-    pub(super) fn run_due_tasks(&mut self) -> Result<()> {
+    pub fn run_due_tasks(&mut self) -> Result<()> {
         let now = self.clock.now_ms();
         let is_due = |object: &&Arc<Object>| matches!(&object.kind, Kind::Task(task) if task.due_ms.is_some_and(|due| due <= now));
         for task in

@@ -1,13 +1,12 @@
 //! Reads a statement word by word, and hands queries and DML to `sqlparser`, which lacks most of Snowflake's DDL.
 
-use sqlparser::ast::{Expr, Ident, Query, Statement};
+use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement};
 use sqlparser::dialect::SnowflakeDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::sql_error::{Result, SqlError};
-use crate::translate::fold;
 use crate::value::Ty;
 
 /// `sqlparser` wants `AT(...)` after `CHANGES(...)`. Where there is none, it gets one with this argument.
@@ -115,6 +114,10 @@ impl<'a> Cursor<'a> {
         if self.eat(words) { Ok(()) } else { Err(self.unexpected(words)) }
     }
 
+    pub fn expect_one_of<'w>(&mut self, choices: &[&'w str], wanted: &str) -> Result<&'w str> {
+        self.eat_one_of(choices).ok_or_else(|| self.unexpected(wanted))
+    }
+
     pub fn expect_token(&mut self, token: Token) -> Result<()> {
         Ok(self.parser.expect_token(&token).map(drop)?)
     }
@@ -197,6 +200,11 @@ impl<'a> Cursor<'a> {
         self.expect_token(Token::RParen).map(|()| value)
     }
 
+    /// `(<item>, ...)`.
+    pub fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.parenthesized(|cursor| cursor.separated(Token::Comma, item))
+    }
+
     /// `(<keyword> => <expression>)`.
     pub fn named_argument(&mut self) -> Result<(String, Expr)> {
         self.parenthesized(|cursor| {
@@ -241,6 +249,15 @@ impl<'a> Cursor<'a> {
             offset(self.text, self.parser.peek_token_ref().span.start)
         }
     }
+}
+
+/// The name that an identifier means.
+pub(crate) fn fold(ident: &Ident) -> String {
+    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_uppercase() }
+}
+
+pub(crate) fn fold_parts(name: &ObjectName) -> Result<Vec<String>> {
+    name.0.iter().map(|part| part.as_ident().map(fold).ok_or_else(|| SqlError::unsupported(name))).collect()
 }
 
 /// The name that an identifier gives to something new.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::account::Account;
-use crate::sql_error::Result;
-use crate::translate::{Footprint, refuse};
+use crate::sql_error::{Result, refuse};
+use crate::translate::Footprint;
 
 /// Snowflake would run an endless recursion until the statement times out. Here it would hold up the account.
 const MAX_LEVELS: usize = 10_000;
@@ -12,24 +12,24 @@ const MAX_RECURSIVE_ROWS: i64 = 5_000_000;
 
 impl Account {
     /// Does `work` with the statement's CTEs stored. Also returns how many rows each had.
-    pub fn with_steps<T>(
+    pub fn with_ctes<T>(
         &mut self,
         footprint: &Footprint,
         work: impl FnOnce(&mut Account) -> Result<T>,
     ) -> Result<(T, BTreeMap<String, u64>)> {
         let mut sizes = BTreeMap::new();
-        for step in &footprint.steps {
-            self.db.execute_batch(&format!("CREATE TEMP TABLE {} AS {}", step.table, step.sql))?;
+        for cte in &footprint.ctes {
+            self.db.execute_batch(&format!("CREATE TEMP TABLE {} AS {}", cte.table, cte.sql))?;
             let mut rows: i64 =
-                self.db.query_row(&format!("SELECT count(*) FROM {}", step.table), [], |row| row.get(0))?;
-            if let Some(member) = &step.recursive_member {
-                rows = self.add_levels(&step.table, member, rows)?;
+                self.db.query_row(&format!("SELECT count(*) FROM {}", cte.table), [], |row| row.get(0))?;
+            if let Some(member) = &cte.recursive_member {
+                rows = self.add_levels(&cte.table, member, rows)?;
             }
-            sizes.insert(step.label.clone(), rows.unsigned_abs());
+            sizes.insert(cte.label.clone(), rows.unsigned_abs());
         }
         let done = work(self)?;
-        for step in &footprint.steps {
-            self.db.execute_batch(&format!("DROP TABLE temp.{}", step.table))?;
+        for cte in &footprint.ctes {
+            self.db.execute_batch(&format!("DROP TABLE temp.{}", cte.table))?;
         }
         Ok((done, sizes))
     }

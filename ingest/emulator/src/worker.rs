@@ -7,7 +7,8 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 
-use super::Account;
+use crate::account::Account;
+use crate::refusal::{RETRY, Refusal};
 use crate::settings::Quirk;
 use crate::sql_error::Result;
 
@@ -19,9 +20,6 @@ enum Job {
     Run(Box<dyn FnOnce(&mut Account) + Send>),
     Stop(oneshot::Sender<()>),
 }
-
-/// The emulator is shutting down, or the job panicked.
-pub(crate) struct Stopped;
 
 #[derive(Clone)]
 pub(crate) struct Worker(Sender<Job>);
@@ -36,13 +34,15 @@ impl Worker {
         Ok(Worker(jobs))
     }
 
+    /// Fails if the emulator is shutting down, or the job panics.
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Account) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
+    ) -> Result<T, Refusal> {
+        let stopped = || Refusal::new(503, RETRY, "The emulator could not finish the request.");
         let (reply, answer) = oneshot::channel();
-        self.0.send(Job::Run(Box::new(|account| drop(reply.send(job(account)))))).map_err(|_| Stopped)?;
-        answer.await.map_err(|_| Stopped)
+        self.0.send(Job::Run(Box::new(|account| drop(reply.send(job(account)))))).map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())
     }
 
     /// The receiver resolves once the database is closed.

@@ -1,9 +1,10 @@
 //! The functions that translated SQL calls inside SQLite.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 use rusqlite::types::{Value as Stored, ValueRef};
@@ -13,18 +14,21 @@ use crate::value::{Ty, Value};
 
 /// Everything that a function's behaviour depends on, so that equal expressions translate to equal text.
 #[derive(Clone, Eq, Hash, PartialEq)]
-pub(super) struct Signature {
+pub(crate) struct Signature {
     pub label: String,
     pub parameters: Vec<Ty>,
     pub returns: Ty,
 }
 
-type Body = dyn Fn(Vec<Value>) -> Result<Value> + Send + Sync;
+/// The work of a function.
+pub(crate) trait Body: Fn(Vec<Value>) -> Result<Value> + Send + Sync + 'static {}
+
+impl<F: Fn(Vec<Value>) -> Result<Value> + Send + Sync + 'static> Body for F {}
 
 #[derive(Default)]
 struct Registry {
     ids: HashMap<Signature, usize>,
-    functions: Vec<(Signature, Box<Body>)>,
+    functions: Vec<(Signature, Box<dyn Body>)>,
     cancelled: Arc<AtomicBool>,
 }
 
@@ -57,29 +61,25 @@ impl Runtime {
         Ok(runtime)
     }
 
-    fn registry(&self) -> MutexGuard<'_, Registry> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn register(&self, signature: Signature, body: Box<Body>) -> usize {
-        let Registry { ids, functions, .. } = &mut *self.registry();
+    pub fn register(&self, signature: Signature, body: impl Body) -> usize {
+        let Registry { ids, functions, .. } = &mut *self.0.lock();
         *ids.entry(signature.clone()).or_insert_with(|| {
-            functions.push((signature, body));
+            functions.push((signature, Box::new(body)));
             functions.len() - 1
         })
     }
 
     /// Once the flag is set, `work` does not start, or fails at its next call of a function.
     pub fn cancellable<T>(&self, cancelled: Arc<AtomicBool>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.registry().cancelled = cancelled;
-        let started = self.registry().check_cancelled();
+        self.0.lock().cancelled = cancelled;
+        let started = self.0.lock().check_cancelled();
         let result = started.and_then(|()| work());
-        self.registry().cancelled = Arc::default();
+        self.0.lock().cancelled = Arc::default();
         result
     }
 
     fn call(&self, context: &Context<'_>) -> Result<Value> {
-        let registry = self.registry();
+        let registry = self.0.lock();
         registry.check_cancelled()?;
         let (signature, body) = &registry.functions[context.get::<u32>(0)? as usize];
         let arguments =

@@ -3,31 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Account;
-use super::access::Session;
-use super::catalog::{Name, Object, Source, Space};
-use super::clock::{DAY_MS, last_stamp_of};
-use super::history::Run;
+use super::dml::Dml;
+use crate::account::Account;
+use crate::account::access::Session;
+use crate::account::catalog::{Name, Object, Source, Space};
+use crate::account::clock::{DAY_MS, last_stamp_of, parse_span_ms};
+use crate::account::history::Run;
+use crate::cursor::Cursor;
 use crate::settings::Quirk;
-use crate::sql::{Cursor, Dml};
 use crate::sql_error::{Result, SqlError};
 use crate::translate::{Footprint, Translator};
 
 const FAILURES_TO_SUSPEND: u32 = 5;
-
-/// Reads a span such as `5 minutes`.
-pub(crate) fn parse_span_ms(text: &str) -> Option<i64> {
-    let text = text.trim().to_lowercase();
-    let (count, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-    let unit_ms = match unit.trim() {
-        "s" | "second" | "seconds" => 1000,
-        "m" | "minute" | "minutes" => 60_000,
-        "h" | "hour" | "hours" => 3_600_000,
-        "day" | "days" => DAY_MS,
-        _ => return None,
-    };
-    Some(i64::from(count.parse::<u32>().ok()?) * unit_ms)
-}
 
 impl Account {
     /// Translates a dynamic table's definition against its sources as they are now.
@@ -60,7 +47,7 @@ impl Account {
         let mut run = Run::start(object, trigger, self.clock.seal());
         run.error = self.atomically(|account| account.apply_refresh(object, &mut run)).err();
         self.record(&mut run)?;
-        self.edit(object, |object| {
+        self.try_edit(object, |object| {
             let dynamic = object.dynamic_mut()?;
             dynamic.attempted_ms = run.started_ms;
             if run.error.is_none() {
@@ -102,7 +89,7 @@ impl Account {
         }
         run.action = if dynamic.custom { "INCREMENTAL" } else { "FULL" }.into();
         let counts;
-        (counts, run.cte_rows) = self.with_steps(&footprint, |account| account.apply(&dml))?;
+        (counts, run.cte_rows) = self.with_ctes(&footprint, |account| account.apply(&dml))?;
         (run.inserted, run.deleted) = (counts.inserted + counts.updated, counts.deleted + counts.updated);
         Ok(())
     }
@@ -115,11 +102,7 @@ impl Account {
             return Err(SqlError::new("002037", "42601", message));
         };
         if !table.flag("CHANGE_TRACKING") && table.dynamic().is_none() {
-            return Err(SqlError::new(
-                "091930",
-                "22000",
-                format_args!("Change tracking is not enabled on '{name}'."),
-            ));
+            return Err(SqlError::no_change_tracking(name));
         }
         if self.has(Quirk::UpstreamChangeFailsRefresh) && table.table()?.columns.len() != source.columns {
             return Err(SqlError::invalid(format_args!("The columns of base table '{name}' have changed.")));
@@ -133,18 +116,18 @@ impl Account {
         Ok(table)
     }
 
-    pub(super) fn refresh_due(&mut self) -> Result<()> {
+    pub fn refresh_due(&mut self) -> Result<()> {
         let now = self.clock.now_ms();
         let is_due = |object: &&Arc<Object>| {
             let Some(dynamic) = object.dynamic().filter(|dynamic| !dynamic.suspended) else { return false };
-            let has_news =
+            let has_changes =
                 |source: &Source| self.count_rows(source.id, dynamic.cursor).is_ok_and(|rows| rows > 0);
             // Snowflake refreshes a little more often than the lag, to keep within it.
             let period = object.property("TARGET_LAG").and_then(parse_span_ms).map(|lag| lag / 5 * 4);
             period.is_some_and(|period| now >= dynamic.attempted_ms + period)
                 || self.has(Quirk::EagerRefresh)
                     && dynamic.failures == 0
-                    && dynamic.sources.iter().any(has_news)
+                    && dynamic.sources.iter().any(has_changes)
         };
         let tables = self.catalog.within(Space::Relation, &Name::default());
         for name in tables.filter(is_due).map(|table| table.name.clone()).collect::<Vec<_>>() {
