@@ -126,7 +126,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
         let Some(survey) = self.model().filter(is_due).map(|model| model.survey()) else { return false };
         let mut answers: [_; 3] = Default::default();
         for (query, answer) in survey.queries.iter().zip(&mut answers) {
-            match self.observer.run(|| self.surveying(), query).await {
+            match self.observer.run(self.surveying(), query).await {
                 Ok(rows) => *answer = rows,
                 // A view needs no warehouse, and is right with every rule.
                 Err(error) if error.sql_code().is_some() && !self.observer.spec.mode().needs_warehouse() => {
@@ -146,33 +146,27 @@ impl<'a, S: Execute> Convergence<'a, S> {
     /// of the `T` that we saw.
     async fn look(&mut self) -> Result<Vec<Step>, DdlError> {
         let derived = self.observer.derived(false).await;
-        let objects = self.observer.changelog_objects_with(self.seen_pipe.take()).await?;
+        let objects = self.observer.changelog_objects(self.seen_pipe.take()).await?;
         self.seen_pipe = objects.pipe.clone().filter(|_| objects.first_topic().is_some());
         match derived {
             Ok(derived) => self.state.derived = derived,
             Err(error) => self.state.failures = [Some(error.clone()), Some(error)],
         }
-        let dynamic = self.state.derived.current.as_ref().and_then(|current| current.dynamic.as_ref());
-        if let Some(failure) = dynamic.and_then(|dynamic| dynamic.failure.as_ref()) {
+        if let Some(failure) = self.state.derived.dynamic().and_then(|dynamic| dynamic.failure.as_ref()) {
             self.state.last_failure = Some(failure.message.clone());
         }
         if let Some(failure) = self.state.derived.task.as_ref().and_then(|task| task.failure.as_ref()) {
             self.state.last_failure = Some(failure.clone());
         }
-        if let (Key::Unknown, Some(definition)) = (&self.state.source.key, self.state.derived.definition()) {
-            self.state.source.key = definition.key.clone();
+        let source = &mut self.state.source;
+        if let Some(definition) = self.state.derived.definition() {
+            if source.key == Key::Unknown {
+                source.key = definition.key.clone();
+            }
+            definition.source.iter().for_each(|kept| source.join(kept));
         }
-        if let Some(kept) = self.state.derived.definition().and_then(|definition| definition.source.as_ref())
-        {
-            self.state.source.join(kept);
-        }
-        let plan = plan::changelog_objects(
-            self.observer.spec,
-            self.arrival,
-            &objects,
-            &self.state.source,
-            &self.context,
-        )?;
+        let plan =
+            plan::changelog_objects(self.observer.spec, self.arrival, &objects, source, &self.context)?;
         (self.state.objects, self.state.source) = (plan.after, plan.source);
         Ok(plan.steps)
     }
@@ -258,8 +252,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
             self.defined_for = None;
         } else if steps.iter().any(is_redefined) && self.defined_for.is_none() {
             let columns = self.state.objects.changelog.iter().flat_map(|changelog| &changelog.columns);
-            let rules =
-                self.model().map(|model| model.rules()).unwrap_or_default().into_iter().map(|(name, _)| name);
+            let rules = self.model().map(|model| model.rule_names()).unwrap_or_default();
             self.defined_for = Some(columns.map(|column| column.name().into()).chain(rules).collect());
         }
         self.state.is_new |= part == CURRENT && self.state.derived.current.is_none();
@@ -282,10 +275,8 @@ impl<'a, S: Execute> Convergence<'a, S> {
         // The sink's own merges take a new rule at once, and the others only once they are redefined.
         let kept = old.rules.clone().unwrap_or_else(|| model.rules_of_version_1());
         let is_unnoticed = old.rules.is_none() || old.mode == CurrentMode::Task;
-        let rules = model
-            .rules()
-            .into_iter()
-            .filter(|(name, _)| is_doubtful(name) || (is_unnoticed && !kept.contains(name)));
+        let may_be_missed = |name: &String| is_doubtful(name) || (is_unnoticed && !kept.contains(name));
+        let rules = model.rules().into_iter().filter(|(name, _)| may_be_missed(name));
         let mut queries: Vec<_> = rules.map(|(_, query)| query).collect();
 
         let name = self.observer.spec.changelog();
@@ -293,12 +284,8 @@ impl<'a, S: Execute> Convergence<'a, S> {
         let counts: Vec<_> = columns.map(|column| format!("COUNT({})", identifier(column))).collect();
         queries.extend((!counts.is_empty()).then(|| format!("SELECT {} FROM {name}", counts.join(", "))));
         for query in queries {
-            if self
-                .observer
-                .count(|| format!("look for rows of {name} that a refresh has missed"), &query)
-                .await?
-                > 0
-            {
+            let action = format!("look for rows of {name} that a refresh has missed");
+            if self.observer.count(action, &query).await? > 0 {
                 return Ok(true);
             }
         }
@@ -310,7 +297,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
         for step in steps {
             let Err(error) = self.observer.apply(step).await else { continue };
             if let Some(undo) = &step.undo {
-                drop(self.observer.run(String::new, undo).await);
+                drop(self.observer.run(String::new(), undo).await);
             }
             match step.strategy {
                 Some(Strategy::AddColumn) if error.sql_code() != Some(NOT_GRANTED) => return Err(error),
@@ -329,12 +316,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
 impl<S: Execute> Observer<'_, S> {
     pub async fn apply(&self, step: &Step) -> Result<(), DdlError> {
         tracing::info!("{}", step.action);
-        self.run_step(step).await
-    }
-
-    /// For routine work, which is not worth a line in the log.
-    pub async fn run_step(&self, step: &Step) -> Result<(), DdlError> {
-        self.run(|| step.action.clone(), &step.sql).await.map(drop)
+        self.run(step.action.clone(), &step.sql).await.map(drop)
     }
 }
 

@@ -9,7 +9,6 @@ mod columns;
 mod comment;
 mod converge;
 mod error;
-mod health;
 mod migrations;
 mod observe;
 mod plan;
@@ -23,8 +22,7 @@ mod sql;
 mod validate;
 
 pub use error::{DdlError, InvalidSpec};
-pub use health::{Health, Status};
 pub use observe::Execute;
 pub use plan::{DropPlan, Step};
-pub use run::{Ddl, Ensured, Latest};
+pub use run::{Ddl, Ensured, Health, Latest, Status};
 pub use spec::{CurrentMode, Deletes, Grant, Keyless, Order, TableSpec, default_table_name};

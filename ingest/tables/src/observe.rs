@@ -152,6 +152,10 @@ impl Derived {
     pub fn definition(&self) -> Option<&Definition> {
         self.current.as_ref()?.owner.definition()
     }
+
+    pub fn dynamic(&self) -> Option<&Dynamic> {
+        self.current.as_ref()?.dynamic.as_ref()
+    }
 }
 
 pub(crate) const CLONE_INFIX: &str = "__CLONE_";
@@ -163,16 +167,16 @@ pub(crate) struct Observer<'a, S> {
 }
 
 impl<S: Execute> Observer<'_, S> {
-    pub async fn run(&self, action: impl FnOnce() -> String, sql: &str) -> Result<Rows, DdlError> {
+    pub async fn run(&self, action: String, sql: &str) -> Result<Rows, DdlError> {
         tracing::debug!(statement = sql, "running SQL");
-        self.sql.execute(sql).await.map_err(|cause| DdlError::Statement { action: action(), cause })
+        self.sql.execute(sql).await.map_err(|cause| DdlError::Statement { action, cause })
     }
 
     /// May list more than was asked for: see [`quote::like`].
     async fn show(&self, kinds: &str, like: &str) -> Result<Rows, DdlError> {
         let schema = self.spec.table.quoted_schema();
         let sql = format!("SHOW {kinds} LIKE {} IN SCHEMA {schema}", quote::like(like));
-        self.run(|| format!("list the {} of {schema}", kinds.to_lowercase()), &sql).await
+        self.run(format!("list the {} of {schema}", kinds.to_lowercase()), &sql).await
     }
 
     async fn show_one<T>(
@@ -186,17 +190,13 @@ impl<S: Execute> Observer<'_, S> {
     }
 
     pub async fn describe(&self, name: &ObjectName) -> Result<Vec<Described>, DdlError> {
-        let rows = self.run(|| format!("describe {name}"), &format!("DESCRIBE TABLE {name}")).await?;
+        let rows = self.run(format!("describe {name}"), &format!("DESCRIBE TABLE {name}")).await?;
         let column = |row| Described::parse(text(&row, "name"), text(&row, "type"), text(&row, "comment"));
         Ok(rows.iter().map(column).collect())
     }
 
-    pub async fn changelog_objects(&self) -> Result<ChangelogObjects, DdlError> {
-        self.changelog_objects_with(None).await
-    }
-
     /// Does not look for the pipe if it is given.
-    pub async fn changelog_objects_with(&self, known: Option<Pipe>) -> Result<ChangelogObjects, DdlError> {
+    pub async fn changelog_objects(&self, known: Option<Pipe>) -> Result<ChangelogObjects, DdlError> {
         let pipe = |row: Row<'_>| Pipe { owner: owner(&row), definition: text(&row, "definition").into() };
         let pipe = match known {
             None => self.show_one("PIPES", &self.spec.pipe(), pipe).await?,
@@ -308,14 +308,10 @@ impl<S: Execute> Observer<'_, S> {
             quote::identifier(&name.database),
             quote::literal(&name.to_string()),
         );
-        let rows = self.run(|| format!("read the refresh history of {name}"), &sql).await?;
-        Ok(rows.iter().find(|row| text(row, "state") == "FAILED").map(|row| {
-            let message = text(&row, "state_message");
-            Failure {
-                message: message.into(),
-                changes_are_lost: changes_are_lost(text(&row, "state_code"), message),
-            }
-        }))
+        let rows = self.run(format!("read the refresh history of {name}"), &sql).await?;
+        let Some(row) = rows.iter().find(|row| text(row, "state") == "FAILED") else { return Ok(None) };
+        let (code, message) = (text(&row, "state_code"), text(&row, "state_message"));
+        Ok(Some(Failure { message: message.into(), changes_are_lost: changes_are_lost(code, message) }))
     }
 
     /// Why the task's last run failed, if it did. Runs that found nothing to merge do not count.
@@ -332,15 +328,13 @@ impl<S: Execute> Observer<'_, S> {
             quote::literal(&task.database),
             quote::literal(&task.schema),
         );
-        let rows = self.run(|| format!("read the history of the task {task}"), &sql).await?;
-        Ok(rows
-            .iter()
-            .find(|row| text(row, "state") != "SUCCEEDED")
-            .map(|row| text(&row, "error_message").into()))
+        let rows = self.run(format!("read the history of the task {task}"), &sql).await?;
+        let failed = rows.iter().find(|row| text(row, "state") != "SUCCEEDED");
+        Ok(failed.map(|row| text(&row, "error_message").into()))
     }
 
     /// The sum of all that a query counts.
-    pub async fn count(&self, action: impl FnOnce() -> String, sql: &str) -> Result<u64, DdlError> {
+    pub async fn count(&self, action: String, sql: &str) -> Result<u64, DdlError> {
         let rows = self.run(action, sql).await?;
         Ok(rows.data.iter().flatten().flatten().map(|count| count.parse().unwrap_or(1)).sum())
     }
@@ -350,7 +344,7 @@ impl<S: Execute> Observer<'_, S> {
         let stream = self.spec.stream();
         let sql =
             format!("SELECT SYSTEM$STREAM_HAS_DATA({}) AS HAS_DATA", quote::literal(&stream.to_string()));
-        let rows = self.run(|| format!("look for changes in {stream}"), &sql).await?;
+        let rows = self.run(format!("look for changes in {stream}"), &sql).await?;
         Ok(rows.iter().any(|row| is_on(&row, "has_data")))
     }
 }

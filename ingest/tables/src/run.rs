@@ -8,8 +8,7 @@ use snowsink_model::{Column, Key, Shape, meta};
 use crate::comment::{Definition, ObjectComment, Owner};
 use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
 use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
-use crate::health::{Health, Status, health};
-use crate::observe::{Changelog, Execute, Kind, Observer};
+use crate::observe::{Changelog, Derived, Execute, Kind, Observer};
 use crate::plan::{self, Arrival, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, Step};
 use crate::schedule::Schedule;
 use crate::source::Source;
@@ -53,6 +52,32 @@ pub struct Ensured {
     pub health: Health,
 }
 
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Health {
+    pub problem: Option<String>,
+    /// The problem is one that only the user can end, and that takes a query to look at again.
+    pub awaits_user: bool,
+    /// Why the table may differ from the source.
+    pub doubts: Vec<String>,
+    /// `RUNNING`, `SUSPENDED`, `HELD` or `STALE`. `None` when there is no current-state table.
+    pub state: Option<String>,
+    /// The time up to which a dynamic table has been refreshed.
+    pub data_timestamp_ms: Option<i64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Status {
+    pub health: Health,
+    /// The mode that the table was made with, which a run may be about to change.
+    pub mode: Option<CurrentMode>,
+    /// Rises with each change of columns.
+    pub generation: Option<u32>,
+    /// Why the last refresh, or the task's last run, failed.
+    pub last_error: Option<String>,
+    /// What a run would do first.
+    pub pending: Vec<Step>,
+}
+
 /// What the current-state table should hold.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Latest {
@@ -87,14 +112,14 @@ impl<S: Execute> Ddl<S> {
     }
 
     async fn loadable(&self, spec: &TableSpec) -> Result<Option<Changelog>, DdlError> {
-        let objects = self.observer(spec).changelog_objects().await?;
+        let objects = self.observer(spec).changelog_objects(None).await?;
         plan::changelog_objects(spec, None, &objects, &Source::default(), &Context::default())?;
         Ok(objects.changelog.filter(|_| objects.pipe.is_some()))
     }
 
     /// The topic that made the table's pipe, by which a command finds the table's settings.
     pub async fn first_topic(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
-        Ok(self.observer(spec).changelog_objects().await?.first_topic().map(String::from))
+        Ok(self.observer(spec).changelog_objects(None).await?.first_topic().map(String::from))
     }
 
     /// Makes every object ready for rows of `shape`. A column that exists with another type is returned as it is.
@@ -133,13 +158,7 @@ impl<S: Execute> Ddl<S> {
         let unknown: Vec<_> =
             shape.columns.iter().filter(|new| !columns.iter().any(|c| c.name == new.name)).collect();
         columns.extend(unknown.into_iter().cloned());
-        Ok(Ensured {
-            columns,
-            health: Health {
-                problem: settled.problem().map(ToString::to_string),
-                ..health(&settled, now_ms())
-            },
-        })
+        Ok(Ensured { columns, health: health(&settled) })
     }
 
     /// Makes the next call look at Snowflake again.
@@ -150,12 +169,11 @@ impl<S: Execute> Ddl<S> {
     /// Applies changed settings and repairs what is broken. For the start of a run, and then now and again.
     pub async fn maintain(&self, spec: &TableSpec) -> Result<Health, DdlError> {
         let settled = self.settle(spec, context()).await?;
-        let mut health = health(&settled, now_ms());
-        if let Some(stream) = settled
-            .derived
-            .stream
-            .as_ref()
-            .filter(|stream| !stream.is_stale && settled.failures[CURRENT].is_none())
+        let mut health = health(&settled);
+        let resumed = settled.last_failure.as_ref().map(|it| format!("it was suspended after this: {it}"));
+        health.problem = health.problem.or(resumed);
+        if let (Some(stream), None) = (&settled.derived.stream, &settled.failures[CURRENT])
+            && !stream.is_stale
         {
             let is_urgent = stream.stale_after_ms.is_some_and(|ms| ms < now_ms() + STALENESS_MARGIN_MS);
             let kept_fresh = match self.observer(spec).stream_has_data().await {
@@ -242,14 +260,14 @@ impl<S: Execute> Ddl<S> {
         spec: &TableSpec,
         rows: Option<(&str, &Shape)>,
     ) -> Result<(Vec<Step>, Option<String>), DdlError> {
-        let (steps, settled) =
-            self.preview(spec, rows.map(|(topic, shape)| Arrival { topic, shape, as_of_ms: None })).await?;
+        let arrival = rows.map(|(topic, shape)| Arrival { topic, shape, as_of_ms: None });
+        let (steps, settled) = self.convergence(spec, arrival, context()).preview().await?;
         Ok((steps, settled.problem().map(ToString::to_string)))
     }
 
     /// Changes nothing, but reading the last error of a dynamic table or a task wakes the warehouse.
     pub async fn status(&self, spec: &TableSpec) -> Result<Status, DdlError> {
-        let (pending, settled) = self.preview(spec, None).await?;
+        let (pending, settled) = self.convergence(spec, None, context()).preview().await?;
         let definition = settled.derived.definition();
         let observer = self.observer(spec);
         let last_error = match definition.map(|definition| definition.mode) {
@@ -260,16 +278,14 @@ impl<S: Execute> Ddl<S> {
             _ => Ok(None),
         };
         let last_error = last_error.unwrap_or_else(|error| Some(error.to_string()));
-        let health =
-            Health { problem: settled.problem().map(ToString::to_string), ..health(&settled, now_ms()) };
         let (mode, generation) =
             definition.map(|definition| (definition.mode, definition.generation)).unzip();
-        Ok(Status { health, mode, generation, last_error, pending })
+        Ok(Status { health: health(&settled), mode, generation, last_error, pending })
     }
 
     /// `None` until there is a changelog and its key is known. Changes nothing.
     pub async fn latest(&self, spec: &TableSpec) -> Result<Option<Latest>, DdlError> {
-        let (_, Settled { objects, source, .. }) = self.preview(spec, None).await?;
+        let (_, Settled { objects, source, .. }) = self.convergence(spec, None, context()).preview().await?;
         Ok(spec.model(&objects, &source).map(|model| Latest {
             query: model.latest_query(),
             columns: model.columns().iter().map(|column| model.stored_name(column.name())).collect(),
@@ -292,12 +308,12 @@ impl<S: Execute> Ddl<S> {
         }
         let comment = ObjectComment::Current(Definition::default()).clause();
         let sql = format!("ALTER DYNAMIC TABLE {} SET {comment}", spec.table);
-        observer.run(|| format!("take over {}", spec.table), &sql).await.map(drop)
+        observer.run(format!("take over {}", spec.table), &sql).await.map(drop)
     }
 
     pub async fn drop_plan(&self, spec: &TableSpec) -> Result<DropPlan, DdlError> {
         let observer = self.observer(spec);
-        let (derived, objects) = (observer.derived(true).await?, observer.changelog_objects().await?);
+        let (derived, objects) = (observer.derived(true).await?, observer.changelog_objects(None).await?);
         plan::check_suffix(spec, &objects)?;
         Ok(plan::drop(spec, &objects, &derived))
     }
@@ -321,12 +337,12 @@ impl<S: Execute> Ddl<S> {
         let mut has_acted = false;
         if let Some(model) = spec.model(&settled.objects, &settled.source) {
             let is_sound = |part: usize| settled.failures[part].is_none();
-            let tables = [
-                (spec.table.clone(), is_sound(CURRENT)),
-                (spec.history_table(), spec.history && is_sound(HISTORY)),
-            ];
-            for (name, _) in tables.iter().filter(|(_, is_due)| *is_due && spec.mode().is_dynamic()) {
-                observer.run_step(&plan::refresh(name)).await?;
+            let history = (spec.history && is_sound(HISTORY)).then(|| spec.history_table());
+            let tables = is_sound(CURRENT).then(|| spec.table.clone()).into_iter().chain(history);
+            for name in tables.filter(|_| spec.mode().is_dynamic()) {
+                observer
+                    .run(format!("refresh {name}"), &format!("ALTER DYNAMIC TABLE {name} REFRESH"))
+                    .await?;
                 has_acted = true;
             }
             // A new stream first returns only the rows that were there when it was made, so it takes two merges.
@@ -334,16 +350,14 @@ impl<S: Execute> Ddl<S> {
                 if !(spec.mode().has_stream() && is_sound(CURRENT) && observer.stream_has_data().await?) {
                     break;
                 }
-                observer.run_step(&plan::merge(&model)).await?;
+                observer.run(format!("merge into {}", spec.table), &model.merge_stream()).await?;
                 has_acted = true;
             }
             // A rule that came while the merge was on its way may have come with rows that it took.
             if has_acted && spec.mode().has_stream() {
                 let now = self.settle(spec, context_of_merge()).await?;
-                if spec
-                    .model(&now.objects, &now.source)
-                    .is_some_and(|later| later.rules().len() > model.rules().len())
-                {
+                let later = spec.model(&now.objects, &now.source).map(|later| later.rules().len());
+                if later > Some(model.rules().len()) {
                     self.settle(spec, Context { rebuild: Some(MISSED_ROWS), ..context_of_merge() }).await?;
                 }
             }
@@ -370,14 +384,6 @@ impl<S: Execute> Ddl<S> {
         memory.awaits_first_rows |= settled.is_new;
         memory.settled = Some(settled.clone());
         Ok(settled)
-    }
-
-    async fn preview(
-        &self,
-        spec: &TableSpec,
-        arrival: Option<Arrival<'_>>,
-    ) -> Result<(Vec<Step>, Settled), DdlError> {
-        self.convergence(spec, arrival, context()).preview().await
     }
 
     fn convergence<'a>(
@@ -410,6 +416,27 @@ impl Table {
                 .is_ok_and(|plan| plan.steps.is_empty() && plan.source == settled.source)
         };
         Ok(memory.settled.clone().filter(is_enough))
+    }
+}
+
+/// What is told of a current-state table, from how it was last found.
+fn health(settled: &Settled) -> Health {
+    let Derived { stream, task, .. } = &settled.derived;
+    let dynamic = settled.derived.dynamic();
+    let state = match stream {
+        Some(stream) if stream.is_stale => "STALE",
+        Some(stream) if stream.is_held(now_ms()) => "HELD",
+        _ if dynamic.is_some_and(|it| it.is_suspended) || task.as_ref().is_some_and(|it| !it.is_started) => {
+            "SUSPENDED"
+        }
+        _ => "RUNNING",
+    };
+    Health {
+        problem: settled.problem().map(ToString::to_string),
+        awaits_user: matches!(settled.problem(), Some(DdlError::UnsafeRebuild(_))),
+        doubts: settled.doubts.keys().cloned().collect(),
+        state: settled.derived.definition().map(|_| state.into()),
+        data_timestamp_ms: dynamic.and_then(|dynamic| dynamic.data_timestamp_ms),
     }
 }
 

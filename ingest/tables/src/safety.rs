@@ -1,5 +1,6 @@
 //! What is checked before a table is replaced: that it loses no row and no protection.
 
+use itertools::Itertools;
 use snowsink_snowflake::{ObjectName, quote};
 
 use crate::error::DdlError;
@@ -26,9 +27,8 @@ impl<S: Execute> Observer<'_, S> {
         action: &str,
     ) -> Result<(), DdlError> {
         let (kind, text) = (kind.keyword().replace(' ', "_"), quote::literal(&name.to_string()));
-        let rows = self
-            .run(|| format!("read the policies of {name}"), &format!("SELECT GET_DDL('{kind}', {text})"))
-            .await?;
+        let query = format!("SELECT GET_DDL('{kind}', {text})");
+        let rows = self.run(format!("read the policies of {name}"), &query).await?;
         let ddl = unquoted(rows.data.iter().flatten().flatten().next().map_or("", String::as_str));
         match PROTECTIONS.into_iter().find(|words| ddl.contains(words)) {
             None => Ok(()),
@@ -62,7 +62,7 @@ impl<S: Execute> Observer<'_, S> {
             _ => old.columns.clone(),
         };
         for (what, query) in model.losses(&columns) {
-            let lost = self.count(|| format!("compare {} with {changelog}", self.spec.table), &query).await?;
+            let lost = self.count(format!("compare {} with {changelog}", self.spec.table), &query).await?;
             if lost > 0 {
                 return Err(DdlError::UnsafeRebuild(format!(
                     "refused to {action}: it has {lost} {what} that {changelog} no longer has. Restore the changelog, \
@@ -86,5 +86,5 @@ fn unquoted(sql: &str) -> String {
             _ => {}
         }
     }
-    kept.split_whitespace().collect::<Vec<_>>().join(" ")
+    kept.split_whitespace().join(" ")
 }

@@ -2,6 +2,7 @@
 
 use croner::Cron;
 use croner::parser::CronParser;
+use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -68,11 +69,9 @@ impl Schedule {
 
 /// A task's `SCHEDULE`. Without one, the stream triggers it.
 pub(crate) fn for_task(spec: &TableSpec) -> Option<String> {
+    let zone = spec.time_zone.as_deref().unwrap_or("UTC");
     match (&spec.schedule, spec.target_lag_minutes) {
-        (Some(cron), _) => {
-            let fields = cron.split_whitespace().collect::<Vec<_>>().join(" ");
-            Some(format!("USING CRON {fields} {}", spec.time_zone.as_deref().unwrap_or("UTC")))
-        }
+        (Some(cron), _) => Some(format!("USING CRON {} {zone}", cron.split_whitespace().join(" "))),
         (None, 0) => None,
         (None, minutes) => Some(format!("{minutes} MINUTES")),
     }

@@ -124,12 +124,8 @@ fn store<S: Serializer>(schemas: &[RecordedSchema], serializer: S) -> Result<S::
     serializer.collect_seq(schemas.iter().map(|RecordedSchema { schema, recorded_ms }| {
         let (old, new) = (std::mem::replace(&mut before, &schema.fields), &schema.fields);
         let first = old.iter().zip(new).take_while(|(old, new)| old == new).count();
-        let last = old[first..]
-            .iter()
-            .rev()
-            .zip(new[first..].iter().rev())
-            .take_while(|(old, new)| old == new)
-            .count();
+        let from_end = old[first..].iter().rev().zip(new[first..].iter().rev());
+        let last = from_end.take_while(|(old, new)| old == new).count();
         let schema = SourceSchema { fields: new[first..new.len() - last].to_vec(), ..schema.clone() };
         Stored { schema, same: [first, last], recorded_ms: *recorded_ms }
     }))

@@ -95,7 +95,7 @@ pub struct TableSpec {
 }
 
 /// A privilege that the sink's role needs.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Grant {
     pub privilege: &'static str,
     /// As it follows `ON` in a GRANT statement.
@@ -167,7 +167,7 @@ impl TableSpec {
         self.named("_MERGE")
     }
 
-    pub fn history_table(&self) -> ObjectName {
+    pub(crate) fn history_table(&self) -> ObjectName {
         self.named("_HISTORY")
     }
 

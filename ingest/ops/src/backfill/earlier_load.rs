@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
 use snowsink_decode::meta::{HASH, OFFSET};
-use snowsink_tables::queries::backfill::BackfillRows;
+use snowsink_tables::queries::changelog::BackfillRows;
 
 use super::job::Job;
 use crate::error::Result;

@@ -1,16 +1,18 @@
-//! Checks of the way into Snowflake: the credentials, the role, both hosts and the warehouse.
+//! Checks of the way into Snowflake: the credentials, the role and its grants, both hosts and the warehouse.
 
-use snowsink_snowflake::{Connection, Credentials, ObjectName, Session, SqlClient};
+use itertools::Itertools;
+use snowsink_snowflake::{Connection, Credentials, Error, ObjectName, Session, SqlClient};
 use snowsink_tables::queries::account;
+use snowsink_tables::queries::grants::Privileges;
 use snowsink_tables::{Grant, TableSpec};
 
-use super::report::Report;
+use super::report::{Level, Report};
 
 const ROLE_REFUSED: [&str; 2] = ["390186", "390189"];
 
 pub struct Account {
     /// Names no database or warehouse, so that a missing one hides nothing else.
-    pub sql: SqlClient,
+    sql: SqlClient,
     /// The exact name of the role in use.
     pub role: String,
     warehouse: Option<String>,
@@ -40,10 +42,7 @@ pub async fn sign_in(report: &mut Report, connection: &Connection) -> Option<Acc
 }
 
 /// Asks about a pipe that need not exist. Any answer but a refused token shows that the host can be reached.
-async fn reach_ingest_host(
-    session: &Session,
-    connection: &Connection,
-) -> Result<String, snowsink_snowflake::Error> {
+async fn reach_ingest_host(session: &Session, connection: &Connection) -> Result<String, Error> {
     let streaming = session.streaming();
     let url = streaming.ingest_url().await?;
     let [database, schema] =
@@ -55,42 +54,76 @@ async fn reach_ingest_host(
 }
 
 impl Account {
+    /// The privileges are read, so that nothing need be created.
+    pub async fn check_grants(&self, report: &mut Report, specs: &[TableSpec]) -> Option<Held> {
+        let privileges = report.passed("grants", Privileges::of(&self.sql, &self.role).await)?;
+        let mut held = Held { role: self.role.clone(), privileges, reaches_schemas: true };
+        for grant in specs.iter().flat_map(TableSpec::grants).unique() {
+            if held.require(report, &grant) {
+                report.ok("grant", format!("{} on {}", grant.privilege, grant.on));
+            } else if grant.privilege == "USAGE" && !grant.on.starts_with("WAREHOUSE") {
+                held.reaches_schemas = false;
+            }
+        }
+        Some(held)
+    }
+
     /// Does not wake it.
     pub async fn check_warehouse(&self, report: &mut Report, specs: &[TableSpec]) {
-        let is_needed = specs.iter().any(|spec| spec.mode().needs_warehouse());
-        let lack = |report: &mut Report, finding: String| match is_needed {
-            true => report.fail("warehouse", finding),
-            false => report.warn(
-                "warehouse",
-                finding + ". `verify` needs one, as does a table whose channels have expired",
-            ),
+        let (level, note) = match specs.iter().any(|spec| spec.mode().needs_warehouse()) {
+            true => (Level::Fail, ""),
+            false => (Level::Warn, ". `verify` needs one, as does a table whose channels have expired"),
         };
         let Some(name) = &self.warehouse else {
-            lack(report, "none is set".into());
+            report.add(level, "warehouse", format!("none is set{note}"));
             return report.fix("set `warehouse` under [snowflake]");
         };
-        let Some(shown) = report.passed("warehouse", account::warehouse(&self.sql, name).await) else {
-            return;
-        };
-        let Some(warehouse) = shown else {
-            lack(report, format!("{name} does not exist, or the role {} may not see it", self.role));
-            return report
-                .fix(format!("correct `warehouse`, or {}", Grant::on_warehouse(name).statement(&self.role)));
-        };
-        if !warehouse.auto_resume {
-            let finding =
-                format!("{name} does not resume by itself, so refreshes fail while it is suspended");
-            if warehouse.is_suspended {
-                lack(report, finding)
-            } else {
-                report.warn("warehouse", finding)
+        let role = &self.role;
+        match account::warehouse(&self.sql, name).await {
+            Err(error) => report.fail("warehouse", error),
+            Ok(None) => {
+                let finding = format!("{name} does not exist, or the role {role} may not see it{note}");
+                report.add(level, "warehouse", finding);
+                report.fix(format!("correct `warehouse`, or {}", Grant::on_warehouse(name).statement(role)));
             }
-            report.fix(account::auto_resume_statement(name));
-        } else {
-            report.ok(
-                "warehouse",
-                format!("{name}, of size {}", warehouse.size.as_deref().unwrap_or("unknown")),
-            );
+            Ok(Some(warehouse)) if warehouse.auto_resume => {
+                let size = warehouse.size.as_deref().unwrap_or("unknown");
+                report.ok("warehouse", format!("{name}, of size {size}"));
+            }
+            Ok(Some(warehouse)) => {
+                let (level, note) = if warehouse.is_suspended { (level, note) } else { (Level::Warn, "") };
+                let finding = "does not resume by itself, so refreshes fail while it is suspended";
+                report.add(level, "warehouse", format!("{name} {finding}{note}"));
+                report.fix(account::auto_resume_statement(name));
+            }
         }
+    }
+}
+
+/// What a role holds, itself or through other roles.
+pub struct Held {
+    role: String,
+    privileges: Privileges,
+    /// Whether the role may use every database and schema that it needs.
+    pub reaches_schemas: bool,
+}
+
+impl Held {
+    fn require(&self, report: &mut Report, grant: &Grant) -> bool {
+        let (Grant { privilege, on }, is_held) = (grant, self.privileges.contains(grant));
+        if !is_held {
+            let doubt = if *privilege == "USAGE" { ", or there is no such object" } else { "" };
+            report.fail("grant", format!("the role {} lacks {privilege} on {on}{doubt}", self.role));
+            report.fix(grant.statement(&self.role));
+        }
+        is_held
+    }
+
+    /// Whether the role may load a changelog that exists, perhaps under another owner.
+    pub fn check_existing(&self, report: &mut Report, spec: &TableSpec) -> bool {
+        let (table, pipe) = (format!("TABLE {}", spec.changelog()), format!("PIPE {}", spec.pipe()));
+        let needed = [("INSERT", &table), ("EVOLVE SCHEMA", &table), ("SELECT", &table), ("OPERATE", &pipe)];
+        let held = needed.map(|(privilege, on)| self.require(report, &Grant { privilege, on: on.clone() }));
+        !held.contains(&false)
     }
 }

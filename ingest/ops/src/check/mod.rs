@@ -1,7 +1,6 @@
 //! Tries all that a run needs, and gives the fix for each failure. Only the probes change anything.
 
 mod account;
-mod grants;
 mod probe;
 mod records;
 mod report;
@@ -13,19 +12,11 @@ use snowsink_engine::source::Topics;
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::{CurrentMode, TableSpec};
 
-pub use self::probe::names as probe_names;
+pub use self::probe::{Checked, names as probe_names};
 pub use self::report::{Entry, Level, Report};
 use crate::deployment::{Deployment, TABLES_AT_ONCE};
-use crate::error::Result;
 use crate::sample::{self, TableSample};
 use crate::source::Source;
-
-/// What the probes need to know of the checks.
-pub struct Checked {
-    /// `None` if signing in failed.
-    role: Option<String>,
-    modes: Vec<CurrentMode>,
-}
 
 /// `source` comes with the topics that a run would read, of whose partitions `sample_size` records are read at
 /// each end. `topics_are_chosen` says whether the configuration or the command line names any.
@@ -59,7 +50,7 @@ pub fn run(
     let specs = specs_in_use(deployment, &samples, topics_are_chosen);
     let mut held = None;
     if let Some(account) = &account {
-        held = deployment.block_on(grants::check(report, account, &specs));
+        held = deployment.block_on(account.check_grants(report, &specs));
         deployment.block_on(account.check_warehouse(report, &specs));
     }
     records::check(report, &samples);
@@ -68,24 +59,6 @@ pub fn run(
         None => report.add(Level::Skip, "objects", "the schema cannot be looked at"),
     }
     Checked { role: account.map(|account| account.role), modes: specs.iter().map(TableSpec::mode).collect() }
-}
-
-impl Checked {
-    /// Runs the probes of these `names`, or all. When `interrupt` completes, no more are started; when it does so
-    /// again, those under way are abandoned.
-    pub async fn probe(
-        &self,
-        deployment: &Deployment,
-        names: &[String],
-        interrupt: impl AsyncFnMut(),
-        report: &mut Report,
-    ) -> Result<()> {
-        match &self.role {
-            Some(role) => probe::run(report, deployment, role, &self.modes, names, interrupt).await?,
-            None => report.add(Level::Skip, "probe", "it needs to sign in"),
-        }
-        Ok(())
-    }
 }
 
 /// One for each table that a run could write to, and for those that are yet to appear.
@@ -111,7 +84,7 @@ fn specs_in_use(
 fn check_objects(
     report: &mut Report,
     deployment: &Deployment,
-    held: &grants::Held,
+    held: &account::Held,
     samples: &BTreeMap<ObjectName, TableSample>,
 ) {
     let looks = stream::iter(samples.values().filter(|sample| sample.stop.is_none())).map(async |sample| {
@@ -124,15 +97,11 @@ fn check_objects(
         if matches!(observed, Ok(Some(_))) {
             is_clear &= held.check_existing(report, spec);
         }
-        match planned
-            .map_err(|error| error.to_string())
-            .and_then(|(steps, problem)| problem.map_or(Ok(steps), Err))
-        {
-            Ok(steps) => statements += steps.len(),
-            Err(problem) => {
-                report.fail(&format!("table {}", spec.table.name), problem);
-                is_clear = false;
-            }
+        let (steps, problem) = planned.unwrap_or_else(|error| (Vec::new(), Some(error.to_string())));
+        statements += steps.len();
+        if let Some(problem) = problem {
+            report.fail(&format!("table {}", spec.table.name), problem);
+            is_clear = false;
         }
     }
     if is_clear {

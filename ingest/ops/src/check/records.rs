@@ -8,7 +8,7 @@ use snowsink_engine::OnBadRecord;
 use snowsink_engine::source::Topics;
 use snowsink_snowflake::ObjectName;
 
-use super::report::Report;
+use super::report::{Level, Report};
 use crate::deployment::Deployment;
 use crate::sample::TableSample;
 use crate::source::{Source, Topic};
@@ -40,11 +40,8 @@ pub fn list_topics(
         report.ok(subject, format!("{} topic(s) with {partitions} partition(s)", topics.len()));
     }
     if let Source::Kafka(..) = source {
-        for name in wanted
-            .names()
-            .iter()
-            .filter(|name| !topics.is_empty() && topics.iter().all(|topic| topic.name != **name))
-        {
+        let is_missing = |name: &&String| !topics.is_empty() && topics.iter().all(|it| it.name != **name);
+        for name in wanted.names().iter().filter(is_missing) {
             report.fail(subject, format!("there is no topic {name}, or this user may not see it"));
             report.fix("correct `topics`, or allow this user to describe and read the topic");
         }
@@ -64,19 +61,11 @@ pub fn check(report: &mut Report, samples: &BTreeMap<ObjectName, TableSample>) {
         if let Some(reason) = &sample.stop {
             report.fail(&subject, reason);
         } else if let Some(first) = &sample.first_bad_record {
-            let (bad, all) = (sample.bad_records, sample.records);
-            let finding = format!(
-                "{} of {} sampled record(s) cannot become rows, first at {first}",
-                HumanCount(bad),
-                HumanCount(all)
-            );
+            let (bad, all) = (HumanCount(sample.bad_records), HumanCount(sample.records));
+            let finding = format!("{bad} of {all} sampled record(s) cannot become rows, first at {first}");
             let stops = sample.route.on_bad_record == OnBadRecord::Stop
-                || bad as f64 > sample.route.max_bad_share * all as f64;
-            if stops {
-                report.fail(&subject, finding)
-            } else {
-                report.warn(&subject, finding)
-            }
+                || sample.bad_records as f64 > sample.route.max_bad_share * sample.records as f64;
+            report.add(if stops { Level::Fail } else { Level::Warn }, &subject, finding);
             report.fix("correct the producer, or the table's `format`, `records` or `key`; such records become dead letters, or stop the table");
         }
         let is_change_data = sample.route.decode.records != Records::Plain;
@@ -91,7 +80,11 @@ pub fn check(report: &mut Report, samples: &BTreeMap<ObjectName, TableSample>) {
     for (warning, tables) in warned {
         let more = tables.len().saturating_sub(MAX_NAMES_SHOWN);
         let rest = if more > 0 { format!(" and {more} more") } else { String::new() };
-        report.warn(&format!("table {}{rest}", tables[..tables.len() - more].join(", ")), warning);
+        report.add(
+            Level::Warn,
+            &format!("table {}{rest}", tables[..tables.len() - more].join(", ")),
+            warning,
+        );
     }
     let sound = samples.values().filter(|sample| sample.stop.is_none() && !sample.topics.is_empty());
     let (tables, records) =

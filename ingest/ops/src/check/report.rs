@@ -43,10 +43,6 @@ impl Report {
         self.add(Level::Ok, subject, finding);
     }
 
-    pub(super) fn warn(&mut self, subject: &str, finding: impl Display) {
-        self.add(Level::Warn, subject, finding);
-    }
-
     /// For a problem whose text has its fix.
     pub(super) fn fail(&mut self, subject: &str, problem: impl Display) {
         self.add(Level::Fail, subject, problem);

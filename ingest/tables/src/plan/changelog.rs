@@ -2,16 +2,17 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use snowsink_model::{Key, Shape, meta};
 
-use super::planner::{Context, add_column, claim, column_list};
-use super::step::{Step, Strategy};
+use super::planner::{Context, Step, Strategy, add_column, claim, column_list};
 use crate::columns::Described;
 use crate::comment::{ObjectComment, Owner};
 use crate::error::DdlError;
 use crate::observe::{Changelog, ChangelogObjects, Pipe};
 use crate::source::{Source, UnhintedRows};
 use crate::spec::TableSpec;
+use crate::sql::copy_into;
 use snowsink_snowflake::quote;
 
 /// Rows that are about to be sent.
@@ -43,11 +44,8 @@ pub(crate) fn changelog_objects(
     let (mut steps, mut after) = (Vec::new(), observed.clone());
     let known = observed.changelog.as_ref().map_or(&[][..], |changelog| &changelog.columns);
     let recorded = observed.changelog.as_ref().and_then(Changelog::source);
-    let missing = if arrival.is_some() || recorded.is_some() {
-        missing_columns(spec, arrival, known)
-    } else {
-        Vec::new()
-    };
+    let may_add = arrival.is_some() || recorded.is_some();
+    let missing = if may_add { missing_columns(spec, arrival, known) } else { Vec::new() };
     let columns = [known, &missing].concat();
     let mut source = recorded.unwrap_or(remembered).clone();
     match &observed.changelog {
@@ -55,9 +53,8 @@ pub(crate) fn changelog_objects(
             source = Source { key: source.key, unhinted_rows: Some(UnhintedRows::None), ..Source::default() }
         }
         Some(_) if source.unhinted_rows.is_none() => {
-            let mut seen = HashSet::new();
             let fields = known.iter().filter(|column| column.is_source()).map(Described::field);
-            source.begin_after_rows(fields.filter(|field| seen.insert(*field)).map(String::from).collect());
+            source.begin_after_rows(fields.unique().map(String::from).collect());
         }
         Some(_) => {}
     }
@@ -71,8 +68,7 @@ pub(crate) fn changelog_objects(
 
     let name = spec.changelog();
     let comment = ObjectComment::Changelog(source.clone());
-    let cluster_by =
-        source.cluster_by.iter().map(|name| quote::identifier(name)).collect::<Vec<_>>().join(", ");
+    let cluster_by = source.cluster_by.iter().map(|name| quote::identifier(name)).join(", ");
     match &mut after.changelog {
         None if arrival.is_none() => {}
         None => {
@@ -95,16 +91,11 @@ pub(crate) fn changelog_objects(
             });
         }
         Some(changelog) => {
-            let alter = |action: &str, how: String| {
-                Step::new(format!("{action} {name}"), format!("ALTER TABLE {name} {how}"))
-            };
+            let alter = |action: &str, how: String| Step::alter(action, "TABLE", &name, &how);
             if !context.refused.contains(&Strategy::AddColumn) {
                 let strategy = changelog.schema_evolution.then_some(Strategy::AddColumn);
-                steps.extend(
-                    missing
-                        .iter()
-                        .map(|column| Step { strategy, ..add_column(&name, column, column.name()) }),
-                );
+                let add = |column: &Described| Step { strategy, ..add_column(&name, column, column.name()) };
+                steps.extend(missing.iter().map(add));
                 changelog.columns = columns;
             }
             // On a changelog that is not ours, the first dynamic table or stream turns it on if the role may.
@@ -126,9 +117,7 @@ pub(crate) fn changelog_objects(
 
     if let (None, Some(arrival)) = (&observed.pipe, arrival) {
         let comment = ObjectComment::Pipe { changelog: name.name.clone(), topic: arrival.topic.into() };
-        let definition = format!(
-            "COPY INTO {name} FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE"
-        );
+        let definition = copy_into(&name);
         let sql = format!("CREATE PIPE IF NOT EXISTS {}\n{}\nAS {definition}", spec.pipe(), comment.clause());
         steps.push(Step::new(format!("create the pipe {}", spec.pipe()), sql));
         after.pipe = Some(Pipe { owner: Owner::Us(comment), definition });
@@ -140,8 +129,12 @@ pub(crate) fn changelog_objects(
         && !topic.is_empty()
     {
         *first = topic.into();
-        let sql = format!("ALTER PIPE {} SET {}", spec.pipe(), comment.clause());
-        steps.push(Step::new(format!("record the topic of {}", spec.pipe()), sql));
+        steps.push(Step::alter(
+            "record the topic of",
+            "PIPE",
+            &spec.pipe(),
+            &format!("SET {}", comment.clause()),
+        ));
     }
     Ok(ChangelogPlan { steps, after, source })
 }
@@ -270,12 +263,12 @@ fn learn(
     let telling = arrival.filter(|arrival| arrival.shape.key != Key::Unknown);
     if let Some(Arrival { shape, as_of_ms, .. }) = telling.filter(is_newer) {
         source.key = match &shape.key {
-            Key::Columns(names) => key_of(names.iter().map(|name| family_named(name, columns)).collect()),
+            Key::Columns(names) => key_of(names.iter().map(|name| field_of(name, columns))),
             key => key.clone(),
         };
         if spec.rename_dropped_columns {
             let present: HashSet<_> =
-                shape.columns.iter().map(|column| family_named(&column.name, columns)).collect();
+                shape.columns.iter().map(|column| field_of(&column.name, columns)).collect();
             let dropped = columns.iter().filter(|c| c.is_source() && !present.contains(c.field()));
             source.dropped = dropped.map(|column| column.name().into()).collect();
         }
@@ -307,13 +300,11 @@ fn note_schemas(shape: &Shape, source: &mut Source, now_ms: i64) {
     source.traits.nullable.retain(|name| !first.contains(name));
 }
 
-fn family_named(name: &str, columns: &[Described]) -> String {
+fn field_of(name: &str, columns: &[Described]) -> String {
     columns.iter().find(|column| column.name() == name).map_or(name, Described::field).into()
 }
 
 /// The order of a key's parts does not matter.
-fn key_of(mut names: Vec<String>) -> Key {
-    names.sort_unstable();
-    names.dedup();
-    Key::Columns(names)
+fn key_of(names: impl IntoIterator<Item = String>) -> Key {
+    Key::Columns(names.into_iter().sorted().dedup().collect())
 }

@@ -1,14 +1,12 @@
 //! Tables that Snowflake keeps from a definition: dynamic tables and views.
 
-use jiff::Timestamp;
-
-use super::planner::{Planner, add_column, claim, column_list, primary_key, why_rebuild};
-use super::step::{Step, Strategy};
+use super::planner::{Planner, Step, Strategy, add_column, claim, column_list, primary_key, why_rebuild};
 use crate::columns::Described;
 use crate::comment::{Definition, ObjectComment, fingerprint};
 use crate::error::DdlError;
 use crate::observe::{CLONE_INFIX, Dynamic, Kind, Relation};
 use crate::spec::CurrentMode;
+use crate::sql::backfill_from;
 use snowsink_snowflake::{ObjectName, quote};
 
 /// A current-state or history table, as it should be.
@@ -29,10 +27,7 @@ impl Wanted<'_> {
     }
 
     fn alter(&self, action: &str, how: &str) -> Step {
-        Step::new(
-            format!("{action} {}", self.name),
-            format!("ALTER {} {} {how}", self.kind().keyword(), self.name),
-        )
+        Step::alter(action, self.kind().keyword(), &self.name, how)
     }
 }
 
@@ -177,13 +172,8 @@ impl Planner<'_> {
         }
         let clone = self.model.spec.named(&format!("{CLONE_INFIX}{refreshed_ms}"));
         let transient = if old.transient { "TRANSIENT " } else { "" };
-        let mut steps = vec![
-            wanted.alter("suspend", "SUSPEND"),
-            Step::new(
-                format!("clone {name}"),
-                format!("CREATE {transient}TABLE IF NOT EXISTS {clone} CLONE {name}"),
-            ),
-        ];
+        let sql = format!("CREATE {transient}TABLE IF NOT EXISTS {clone} CLONE {name}");
+        let mut steps = vec![wanted.alter("suspend", "SUSPEND"), Step::new(format!("clone {name}"), sql)];
         steps.extend(added.iter().map(|column| add_column(&clone, column, column.name())));
         let sql = self.create(wanted, evolved, Creation::FromClone(&clone, refreshed_ms))?;
         steps.push(Step { replaces: true, ..Step::new(format!("recreate {name} from its clone"), sql) });
@@ -234,10 +224,7 @@ impl Planner<'_> {
             return Ok(format!("{head}{grants}\n{comment}\nAS {body}"));
         }
         let backfill = match how {
-            Creation::FromClone(clone, ms) => {
-                let instant = Timestamp::from_millisecond(ms).unwrap_or_default().strftime("%FT%T%.3f+00:00");
-                format!("\nBACKFILL FROM {clone} START AT (TIMESTAMP => '{instant}'::TIMESTAMP_TZ)")
-            }
+            Creation::FromClone(clone, ms) => format!("\n{}", backfill_from(clone, ms)),
             _ => String::new(),
         };
         let (refresh_mode, body) = match wanted.mode {

@@ -1,7 +1,6 @@
 //! Removing a table's objects.
 
-use super::planner::{drop_step, is_stream, is_task};
-use super::step::Step;
+use super::planner::{Step, drop_step, is_stream, is_task};
 use crate::comment::{ObjectComment, Owner};
 use crate::observe::{ChangelogObjects, Derived};
 use crate::spec::TableSpec;

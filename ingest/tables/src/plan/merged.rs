@@ -1,7 +1,6 @@
 //! An ordinary table, the stream that fills it, and the task that may do so.
 
-use super::planner::{Planner, add_column, claim, column_list, drop_step, primary_key, why_rebuild};
-use super::step::Step;
+use super::planner::{Planner, Step, add_column, claim, column_list, drop_step, primary_key, why_rebuild};
 use crate::comment::{self, Definition, ObjectComment, Owner, fingerprint};
 use crate::error::DdlError;
 use crate::observe::{Kind, Relation};
@@ -120,12 +119,8 @@ impl Planner<'_> {
             } else if observed.columns.contains(&other)
                 && (other == column.name() || !new.columns.contains(&other))
             {
-                let sql = format!(
-                    "ALTER TABLE {table} RENAME COLUMN {} TO {}",
-                    identifier(&other),
-                    identifier(&wanted)
-                );
-                steps.push(Step::new(format!("rename the column {other} of {table}"), sql));
+                let how = format!("RENAME COLUMN {} TO {}", identifier(&other), identifier(&wanted));
+                steps.push(Step::alter(&format!("rename the column {other} of"), "TABLE", table, &how));
             } else {
                 steps.push(add_column(table, &column, &wanted));
             }
@@ -136,12 +131,9 @@ impl Planner<'_> {
             let generation = if old.columns == new.columns { old.generation } else { new.generation };
             let Definition { build, transient, primary_key, .. } = old.clone();
             let comment =
-                ObjectComment::Current(Definition { build, transient, primary_key, generation, ..new })
-                    .clause();
-            steps.push(Step::new(
-                format!("record the definition of {table}"),
-                format!("ALTER TABLE {table} SET {comment}"),
-            ));
+                ObjectComment::Current(Definition { build, transient, primary_key, generation, ..new });
+            let how = format!("SET {}", comment.clause());
+            steps.push(Step::alter("record the definition of", "TABLE", table, &how));
         }
         steps
     }
@@ -171,10 +163,7 @@ impl Planner<'_> {
             kept && self.derived.stream.as_ref().is_some_and(|stream| stream.is_held(self.context.now_ms));
         if current.is_some_and(|task| task.is_started) == is_held {
             let verb = if is_held { "SUSPEND" } else { "RESUME" };
-            steps.push(Step::new(
-                format!("{} {name}", verb.to_lowercase()),
-                format!("ALTER TASK {name} {verb}"),
-            ));
+            steps.push(Step::alter(&verb.to_lowercase(), "TASK", &name, verb));
         }
         Ok(steps)
     }

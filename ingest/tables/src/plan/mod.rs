@@ -5,11 +5,9 @@ mod defined;
 mod drop;
 mod merged;
 mod planner;
-mod step;
 
 pub(crate) use changelog::{Arrival, changelog_objects, check_suffix, check_topic, missing_metadata};
 pub use drop::DropPlan;
 pub(crate) use drop::drop;
-pub(crate) use planner::{CHANGES_ARE_LOST, Context, MISSED_ROWS, Planner, hold, merge, refresh};
-pub use step::Step;
-pub(crate) use step::Strategy;
+pub use planner::Step;
+pub(crate) use planner::{CHANGES_ARE_LOST, Context, MISSED_ROWS, Planner, Strategy, hold};

@@ -1,6 +1,7 @@
 //! What the plans of all modes share.
 
-use super::step::{Step, Strategy};
+use itertools::Itertools;
+
 use crate::columns::Described;
 use crate::comment::{Definition, ObjectComment, Owner, Stream, fingerprint};
 use crate::error::DdlError;
@@ -8,6 +9,49 @@ use crate::observe::{CLONE_INFIX, Changelog, Derived, Kind, Relation};
 use crate::spec::{CurrentMode, TableSpec};
 use crate::sql::Model;
 use snowsink_snowflake::{ObjectName, quote};
+
+/// A statement to run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    /// What it does and why, such as "rebuild ORDERS, as its key has changed".
+    pub action: String,
+    pub sql: String,
+    /// Set where there is another way, should Snowflake refuse this one.
+    pub(crate) strategy: Option<Strategy>,
+    /// It only records what was just seen, so nothing can follow from it.
+    pub(crate) is_last: bool,
+    /// It takes the place of a table, which must first be found safe to lose.
+    pub(crate) replaces: bool,
+    /// What to try if it fails, since it may have done part of its work.
+    pub(crate) undo: Option<String>,
+}
+
+/// DDL strategy. If Snowflake rejects it, the planner tries the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Strategy {
+    /// Needs ownership. Schema evolution adds the columns instead.
+    AddColumn,
+    AlterProperty,
+    CreateOrAlter,
+    BackfillFromClone,
+    /// No source shows where a dynamic table declares one.
+    PrimaryKey,
+}
+
+impl Step {
+    pub(crate) fn new(action: impl Into<String>, sql: String) -> Self {
+        Self { action: action.into(), sql, strategy: None, is_last: false, replaces: false, undo: None }
+    }
+
+    /// `action` lacks the object's name, and `how` is all that follows that name in the statement.
+    pub(crate) fn alter(action: &str, keyword: &str, name: &ObjectName, how: &str) -> Self {
+        Self::new(format!("{action} {name}"), format!("ALTER {keyword} {name} {how}"))
+    }
+
+    pub(super) fn by(self, strategy: Strategy) -> Self {
+        Self { strategy: Some(strategy), ..self }
+    }
+}
 
 /// What a plan depends on besides the objects.
 #[derive(Debug, Clone, Default)]
@@ -67,8 +111,10 @@ impl Planner<'_> {
             steps.push(drop_step("STREAM", &spec.stream()));
         }
         // A table may read its clone as late as its first refresh.
-        let dynamic = derived.current.as_ref().and_then(|current| current.dynamic.as_ref());
-        if dynamic.is_none_or(|dynamic| dynamic.data_timestamp_ms.is_some() && !dynamic.is_suspended) {
+        if derived
+            .dynamic()
+            .is_none_or(|dynamic| dynamic.data_timestamp_ms.is_some() && !dynamic.is_suspended)
+        {
             steps.extend(derived.clones.iter().map(|(kind, clone)| drop_step(kind.keyword(), clone)));
         }
         steps
@@ -141,7 +187,7 @@ impl Planner<'_> {
             copies: model.has_copies(),
             matching: if matching.is_empty() { matching } else { fingerprint(&matching) },
             recipes: model.recipes().map(|(name, recipe)| (name.into(), fingerprint(recipe))).collect(),
-            rules: Some(model.rules().into_iter().map(|(name, _)| name).collect()),
+            rules: Some(model.rule_names()),
             transient: mode != CurrentMode::View,
             primary_key: if has_key { model.primary_key() } else { Vec::new() },
             source: self.changelog.source().is_none().then(|| Box::new(model.source.clone())),
@@ -216,8 +262,8 @@ pub(super) fn add_column(table: &ObjectName, column: &Described, name: &str) -> 
     Step::new(format!("add the column {name} to {table}"), sql)
 }
 
-pub(super) fn column_list(definitions: impl Iterator<Item = String>) -> String {
-    format!("(\n  {}\n)", definitions.collect::<Vec<_>>().join(",\n  "))
+pub(super) fn column_list(mut definitions: impl Iterator<Item = String>) -> String {
+    format!("(\n  {}\n)", definitions.join(",\n  "))
 }
 
 pub(super) fn primary_key(definition: &Definition) -> Option<String> {
@@ -229,17 +275,6 @@ pub(super) fn primary_key(definition: &Definition) -> Option<String> {
 pub(crate) fn hold(spec: &TableSpec, derived: &Derived, until_ms: Option<i64>) -> Option<Step> {
     let Owner::Us(ObjectComment::Stream(comment)) = &derived.stream.as_ref()?.owner else { return None };
     let comment = ObjectComment::Stream(Stream { held_until_ms: until_ms, ..comment.clone() }).clause();
-    Some(Step::new(
-        format!("hold the merges of {}", spec.table),
-        format!("ALTER STREAM {} SET {comment}", spec.stream()),
-    ))
-}
-
-/// Brings a dynamic table up to date.
-pub(crate) fn refresh(name: &ObjectName) -> Step {
-    Step::new(format!("refresh {name}"), format!("ALTER DYNAMIC TABLE {name} REFRESH"))
-}
-
-pub(crate) fn merge(model: &Model<'_>) -> Step {
-    Step::new(format!("merge into {}", model.spec.table), model.merge_stream())
+    let sql = format!("ALTER STREAM {} SET {comment}", spec.stream());
+    Some(Step::new(format!("hold the merges of {}", spec.table), sql))
 }

@@ -1,9 +1,9 @@
-//! The rows that a topic has streamed into a changelog.
+//! The rows that a topic has streamed into a changelog, and those that backfills have loaded.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use snowsink_model::meta::{EPOCH, IS_STREAMED};
+use snowsink_model::meta::{EPOCH, HASH, IS_STREAMED, OFFSET, POPSINK_TS_MS};
 use snowsink_snowflake::quote::{like, literal};
 use snowsink_snowflake::{Error, ObjectName, Rows, SqlClient};
 
@@ -86,14 +86,9 @@ impl TopicRows {
         let columns = "__EPOCH, __OFFSET, __HASH, __SOURCE_TS_MS";
         let last = "ORDER BY __TOPIC NULLS LAST, __EPOCH DESC NULLS LAST, __OFFSET DESC LIMIT 1";
         let rows = self.select(columns, &format!("= {partition}"), last).await?;
-        Ok(rows.data.first().and_then(|row| {
-            Some(LastRow {
-                epoch: cell(row, 0).unwrap_or(0),
-                offset: cell(row, 1)?,
-                hash: cell(row, 2),
-                source_ts_ms: cell(row, 3),
-            })
-        }))
+        let Some(row) = rows.data.first() else { return Ok(None) };
+        let (epoch, hash, source_ts_ms) = (cell(row, 0).unwrap_or(0), cell(row, 2), cell(row, 3));
+        Ok(cell(row, 1).map(|offset| LastRow { epoch, offset, hash, source_ts_ms }))
     }
 
     /// Offsets count only in `epoch`.
@@ -127,5 +122,37 @@ impl TopicRows {
         let records = fetch::at_offsets(partition, epoch, offsets);
         let query = format!("SELECT __OFFSET FROM {changelog} WHERE {of_topic} AND {records}");
         Ok(fetch::first_column(&fetch::rows_if_any(sql, &query).await?))
+    }
+}
+
+/// The rows of earlier backfills. A load is known by its `__POPSINK_TS_MS`, and `__OFFSET` counts its rows.
+pub struct BackfillRows<'a> {
+    pub sql: &'a SqlClient,
+    pub spec: &'a TableSpec,
+}
+
+impl BackfillRows<'_> {
+    async fn select(&self, columns: &str, condition: &str) -> Result<Rows, Error> {
+        let changelog = self.spec.changelog();
+        let query = format!("SELECT {columns} FROM {changelog} WHERE __PARTITION = -1 AND {condition}");
+        fetch::rows(self.sql, &query).await
+    }
+
+    pub async fn loads_with_row(&self, offset: i64, hash: i128) -> Result<Vec<i64>, Error> {
+        let rows = self.select(POPSINK_TS_MS, &format!("{OFFSET} = {offset} AND {HASH} = {hash}")).await?;
+        Ok(fetch::first_column(&rows))
+    }
+
+    /// The offset and the hash of each of these rows of a load, in order.
+    pub async fn hashes(&self, load: i64, rows: Range<u64>) -> Result<Vec<(i64, Option<i128>)>, Error> {
+        let Range { start, end } = rows;
+        let window = format!("{POPSINK_TS_MS} = {load} AND {OFFSET} >= {start} AND {OFFSET} < {end}");
+        let rows = self.select(&format!("{OFFSET}, {HASH}"), &format!("{window} ORDER BY {OFFSET}")).await?;
+        Ok(rows.data.iter().filter_map(|row| Some((cell(row, 0)?, cell(row, 1)))).collect())
+    }
+
+    pub async fn has_rows_from(&self, load: i64, first_row: u64) -> Result<bool, Error> {
+        let condition = format!("{POPSINK_TS_MS} = {load} AND {OFFSET} >= {first_row} LIMIT 1");
+        Ok(!self.select(OFFSET, &condition).await?.data.is_empty())
     }
 }

@@ -8,6 +8,7 @@ use snowsink_snowflake::quote::{identifier, literal};
 use snowsink_snowflake::{Error, ObjectName, Rows, SqlClient};
 
 use super::fetch;
+use crate::sql::copy_into;
 
 pub const NAME: &str = "SNOWSINK_DEAD_LETTERS";
 /// The version of the table's columns, and of the headers on a dead-letter topic.
@@ -40,11 +41,7 @@ pub fn create_statements(table: &ObjectName) -> [String; 2] {
     let comment = literal(&format!(r#"{{"snowsink":{FORMAT},"kind":"dead_letters"}}"#));
     [
         format!("CREATE TABLE IF NOT EXISTS {table} ({columns}) ERROR_LOGGING = TRUE COMMENT = {comment}"),
-        format!(
-            "CREATE PIPE IF NOT EXISTS {} COMMENT = {comment} AS COPY INTO {table} FROM TABLE(DATA_SOURCE(TYPE => \
-             'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE",
-            pipe_of(table)
-        ),
+        format!("CREATE PIPE IF NOT EXISTS {} COMMENT = {comment} AS {}", pipe_of(table), copy_into(table)),
     ]
 }
 

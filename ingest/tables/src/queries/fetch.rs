@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use itertools::Itertools;
 use snowsink_snowflake::{Error, Rows, SqlClient};
 
 pub async fn rows(sql: &SqlClient, query: &str) -> Result<Rows, Error> {
@@ -28,6 +29,6 @@ pub fn first_column<T: FromStr, C: FromIterator<T>>(rows: &Rows) -> C {
 
 /// The condition for these records of one partition and epoch.
 pub fn at_offsets(partition: i32, epoch: u32, offsets: &[i64]) -> String {
-    let offsets = offsets.iter().map(i64::to_string).collect::<Vec<_>>().join(", ");
+    let offsets = offsets.iter().join(", ");
     format!("__PARTITION = {partition} AND COALESCE(__EPOCH, 0) = {epoch} AND __OFFSET IN ({offsets})")
 }

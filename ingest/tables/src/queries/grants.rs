@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use snowsink_snowflake::quote::{identifier, literal, resolve};
 use snowsink_snowflake::{Error, SqlClient};
 
@@ -87,7 +88,7 @@ fn role_in_sql(kind: &str, shown: &str) -> String {
         in_quotes ^= character == '"';
         character == '.' && !in_quotes
     });
-    format!("{} {}", kind.replace('_', " "), parts.map(quoted).collect::<Vec<_>>().join("."))
+    format!("{} {}", kind.replace('_', " "), parts.map(quoted).join("."))
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! The statements that the engine and the commands send, apart from the DDL that [`Ddl`](crate::Ddl) plans.
 
 pub mod account;
-pub mod backfill;
 pub mod changelog;
 pub mod current;
 pub mod dead_letters;

@@ -3,6 +3,8 @@
 use snowsink_snowflake::ObjectName;
 use snowsink_snowflake::quote::{identifier, literal};
 
+use crate::sql::{backfill_from, copy_into};
+
 /// The objects of one kind, such as `TABLES`, whose names start with that of `prefix`.
 pub fn show(kinds: &str, prefix: &ObjectName) -> String {
     let (pattern, schema) = (literal(&format!("{}%", prefix.name)), prefix.quoted_schema());
@@ -37,8 +39,7 @@ pub fn create_changelog(table: &ObjectName, more_columns: &str) -> String {
 }
 
 pub fn create_pipe(pipe: &ObjectName, table: &ObjectName) -> String {
-    let source = "TABLE(DATA_SOURCE(TYPE => 'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE";
-    format!("CREATE PIPE {pipe} AS COPY INTO {table} FROM {source}")
+    format!("CREATE PIPE {pipe} AS {}", copy_into(table))
 }
 
 pub fn create_stream(stream: &ObjectName, table: &ObjectName) -> String {
@@ -114,11 +115,9 @@ impl DynamicTable {
         self.define("CREATE OR ALTER", 2, "")
     }
 
-    /// The second generation, starting with the rows of `clone` and the changes since `since`.
-    pub fn replace_from(&self, clone: &ObjectName, since: jiff::Timestamp) -> String {
-        let since = since.strftime("%FT%T%.3f+00:00");
-        let backfill = format!("BACKFILL FROM {clone} START AT (TIMESTAMP => '{since}'::TIMESTAMP_TZ)");
-        self.define("CREATE OR REPLACE", 2, &backfill)
+    /// The second generation, starting with the rows of `clone` and the changes since then.
+    pub fn replace_from(&self, clone: &ObjectName, since_ms: i64) -> String {
+        self.define("CREATE OR REPLACE", 2, &backfill_from(clone, since_ms))
     }
 
     fn define(&self, verb: &str, generation: u8, backfill: &str) -> String {

@@ -1,11 +1,13 @@
 //! Questions about what the changelog and `T` hold, which the DDL asks before it relies on the answers.
 
+use itertools::Itertools;
 use snowsink_model::{Digits, Key, Traits, meta};
 use snowsink_snowflake::Rows;
 use snowsink_snowflake::quote::identifier;
 
-use super::model::Model;
-use super::text::{all_equal, ident, indent, list};
+use super::fields::Field;
+use super::model::{COUNT, Model};
+use super::text::{all_equal, ident, indent, list, subquery};
 use crate::source::{Source, UnhintedRows};
 
 /// Finds in rows that have no hints what the decoder would have noted of them.
@@ -111,9 +113,7 @@ impl Model<'_> {
     fn has_null_key(&self) -> String {
         let columns =
             self.identity().columns.iter().filter(|column| self.key != Key::Hash && *column != meta::MEMBER);
-        let tests =
-            std::iter::once("FALSE".to_owned()).chain(columns.map(|column| format!("r.{column} IS NULL")));
-        format!("({})", tests.collect::<Vec<_>>().join(" OR "))
+        format!("(FALSE{})", columns.map(|column| format!(" OR r.{column} IS NULL")).join(""))
     }
 
     /// The rules that only some tables have, by name, each with a query that counts the rows which need it.
@@ -124,6 +124,7 @@ impl Model<'_> {
         let (key, partition) = (self.identity().partition(), self.partition_of("r").join(" || ':' || "));
         let scattered =
             format!("SELECT 1 AS one FROM {keys} GROUP BY {key} HAVING MIN({partition}) <> MAX({partition})");
+        let null_keys = format!("SELECT COUNT(*) FROM {keys} WHERE {}", self.has_null_key());
         let moves = format!("c.__OP = 'C' AND {} IS NOT NULL", self.read(meta::UNCHANGED));
         let all = [
             ("truncates", rules.truncates, count(&self.is_truncate("c", &hint))),
@@ -136,55 +137,48 @@ impl Model<'_> {
                 rules.scattered_keys,
                 format!("SELECT COUNT(*) FROM ({scattered}) AS scattered"),
             ),
-            (
-                "null keys",
-                self.source.traits.null_keys,
-                format!("SELECT COUNT(*) FROM {keys} WHERE {}", self.has_null_key()),
-            ),
+            ("null keys", self.source.traits.null_keys, null_keys),
             (ACROSS_KEYS, rules.placeholders_across_keys, count(&moves)),
         ];
-        let mut needed: Vec<_> = all
-            .into_iter()
-            .filter_map(|(name, applies, query)| applies.then(|| (name.to_owned(), query)))
-            .collect();
-        for field in rules.placeholders.iter().map(|at| &self.fields[*at]) {
-            needed.push((format!("placeholders in {}", field.name()), count(&self.is_unsent(field))));
-        }
-        needed
+        let needed =
+            all.into_iter().filter_map(|(name, applies, query)| applies.then(|| (name.into(), query)));
+        let unsent =
+            |field: &Field| (format!("placeholders in {}", field.name()), count(&self.is_unsent(field)));
+        needed.chain(rules.placeholders.iter().map(|at| unsent(&self.fields[*at]))).collect()
+    }
+
+    pub fn rule_names(&self) -> Vec<String> {
+        self.rules().into_iter().map(|(name, _)| name).collect()
     }
 
     /// Those of [`Self::rules`] that the statements of format version 1 kept too.
     pub fn rules_of_version_1(&self) -> Vec<String> {
-        let names = self.rules().into_iter().map(|(name, _)| name);
-        names.filter(|name| name != UNHINTED && name != ACROSS_KEYS).collect()
+        self.rule_names().into_iter().filter(|name| name != UNHINTED && name != ACROSS_KEYS).collect()
     }
 
     /// Queries that count what a rebuild would take from `T`, whose columns are `stored`.
     pub fn losses(&self, stored: &[String]) -> Vec<(&'static str, String)> {
         let (table, has) = (&self.spec.table, |name: &str| stored.iter().any(|it| it == name));
+        let without_change = |changes: String, same: String| {
+            format!(
+                "SELECT COUNT(*) FROM {table} AS t LEFT JOIN {changes} AS c ON {same} WHERE c.__OFFSET IS NULL"
+            )
+        };
         // Another program's table may have nothing but the key to find its rows' changes by.
         if !(has(meta::PARTITION) && has(meta::OFFSET)) {
-            let (identity, changes) = (self.identity(), indent(&self.changelog_keys("TRUE")));
-            let has_key = identity.columns.iter().all(|key| stored.iter().any(|it| ident(it) == *key));
-            let same_key = all_equal(
-                identity.columns.iter().map(|it| format!("t.{it}")).collect(),
-                identity.columns.iter().map(|it| format!("c.{it}")).collect(),
-            );
-            let rows = format!(
-                "SELECT COUNT(*) FROM {table} AS t LEFT JOIN (\n  {changes}\n) AS c ON {same_key} WHERE c.__OFFSET IS NULL"
-            );
+            let key = &self.identity().columns;
+            let has_key = key.iter().all(|part| stored.iter().any(|it| ident(it) == *part));
+            let same_key = key.iter().map(|part| format!("t.{part} = c.{part}")).join(" AND ");
+            let rows = without_change(subquery(&self.changelog_keys("TRUE")), same_key);
             return Vec::from_iter(has_key.then_some(("row(s)", rows)));
         }
         let record = |alias: &str| {
-            let epoch = (has(meta::EPOCH) && !self.absent().iter().any(|name| name == meta::EPOCH))
+            let epoch = (has(meta::EPOCH) && !self.is_absent(meta::EPOCH))
                 .then(|| format!("COALESCE({alias}.__EPOCH, 0)"));
             [format!("{alias}.__PARTITION"), format!("{alias}.__OFFSET")].into_iter().chain(epoch).collect()
         };
         let same_record = all_equal(record("t"), record("c"));
-        let rows = format!(
-            "SELECT COUNT(*) FROM {table} AS t LEFT JOIN {} AS c ON {same_record} WHERE c.__OFFSET IS NULL",
-            self.spec.changelog()
-        );
+        let rows = without_change(self.spec.changelog().to_string(), same_record.clone());
         // These rest on changes before a row's last one.
         let is_inherited = |at: &usize| self.rules.soft_deletes || self.rules.placeholders.contains(at);
         let inherited = (0..self.fields.len()).filter(is_inherited).map(|at| &self.fields[at]);
@@ -193,13 +187,11 @@ impl Model<'_> {
             .filter(|(field, _)| self.stored_name(field.name()) == field.name())
             .map(|(field, old)| format!("t.{} IS NOT NULL AND c.{} IS NULL", ident(old), field.quoted()))
             .collect();
-        signs.extend((self.is_counted() && has(super::model::COUNT)).then(|| "t.__COUNT > c.__COUNT".into()));
+        signs.extend((self.is_counted() && has(COUNT)).then(|| "t.__COUNT > c.__COUNT".into()));
         let values = (!signs.is_empty()).then(|| {
-            let (latest, signs) = (indent(&self.latest_query()), signs.join("\n  OR "));
+            let (latest, signs) = (subquery(&self.latest_query()), signs.join("\n  OR "));
             let same_record = format!("{same_record} AND t.__HASH = c.__HASH");
-            format!(
-                "SELECT COUNT(*) FROM {table} AS t JOIN (\n  {latest}\n) AS c ON {same_record}\nWHERE {signs}"
-            )
+            format!("SELECT COUNT(*) FROM {table} AS t JOIN {latest} AS c ON {same_record}\nWHERE {signs}")
         });
         std::iter::once(("row(s)", rows)).chain(values.map(|query| ("row(s) with values", query))).collect()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use itertools::Itertools;
 use snowsink_model::{Column, ColumnType, DeclaredType, Digits, Reading};
 use snowsink_snowflake::quote::{identifier, literal};
 
@@ -59,7 +60,7 @@ impl Fields<'_> {
         }
         let mut holders: HashMap<&str, Vec<usize>> = HashMap::new();
         for (at, lineage) in migrations.columns.iter().enumerate() {
-            distinct_names(lineage).into_iter().for_each(|name| holders.entry(name).or_default().push(at));
+            distinct_names(lineage).for_each(|name| holders.entry(name).or_default().push(at));
         }
         let unlisted: Vec<_> = (columns.keys().filter(|name| !holders.contains_key(*name)))
             .map(|name| Lineage {
@@ -110,18 +111,16 @@ impl Fields<'_> {
         is_reused: &dyn Fn(&str) -> bool,
     ) -> Field {
         let columns: Vec<_> = members.iter().map(|(_, member)| &member.column).collect();
-        let (ty, converted) = self.converted(lineage, &columns);
+        let (ty, mut recipe) = self.converted(lineage, &columns);
         let schemas = |name: Option<&str>| {
             let named = lineage.names.iter().filter(|(_, its)| name.is_none_or(|name| name == *its));
             list(named.map(|(schema, _)| schema.to_string()))
         };
-        let (mut values, mut recipe) = (Vec::new(), converted.clone());
-        for ((name, _), value) in members.iter().zip(converted) {
-            values.push(match is_reused(name) {
-                true => format!("IFF(c.__sink_schema IN ({}), {value}, NULL)", schemas(Some(name))),
-                false => value,
-            });
-        }
+        let while_named = |((name, _), value): (&(&str, _), &String)| match is_reused(name) {
+            true => format!("IFF(c.__sink_schema IN ({}), {value}, NULL)", schemas(Some(name))),
+            false => value.clone(),
+        };
+        let mut values: Vec<_> = members.iter().zip(&recipe).map(while_named).collect();
         if let Some((default, its_type)) = &lineage.default {
             let default = types::widen(&types::constant(&literal(default), *its_type), *its_type, ty);
             values.push(format!("IFF(c.__sink_schema IN ({}), NULL, {default})", schemas(None)));
@@ -136,14 +135,10 @@ impl Fields<'_> {
         let newest = members.iter().rfind(|(name, _)| *name == lineage.name).unwrap_or(&members[0]).1;
         let is_plain = recipe == [format!("c.{}", identifier(&lineage.name))];
         let column = Column { name: lineage.name.clone(), ty, ..newest.column.clone() };
-        let own_names = distinct_names(lineage).into_iter().filter(|name| !is_reused(name));
+        let own_names = distinct_names(lineage).filter(|name| !is_reused(name));
         Field {
             column: if is_plain { newest.clone() } else { Described::new(column) },
-            value: if let [only] = &values[..] {
-                only.clone()
-            } else {
-                format!("COALESCE({})", list(values))
-            },
+            value: if values.len() == 1 { list(values) } else { format!("COALESCE({})", list(values)) },
             recipe: (!is_plain).then(|| format!("{ty} {}", list(recipe))),
             own_names: own_names.map(String::from).collect(),
             members: columns.iter().map(|column| column.name.clone()).collect(),
@@ -213,12 +208,6 @@ impl Fields<'_> {
 }
 
 /// The newest first.
-fn distinct_names(lineage: &Lineage) -> Vec<&str> {
-    let mut names: Vec<&str> = Vec::new();
-    for name in lineage.names.values().rev() {
-        if !names.contains(&name.as_str()) {
-            names.push(name);
-        }
-    }
-    names
+fn distinct_names(lineage: &Lineage) -> impl Iterator<Item = &str> {
+    lineage.names.values().rev().map(String::as_str).unique()
 }

@@ -26,15 +26,13 @@ impl Model<'_> {
         let columns = list(self.carried().map(|column| format!("r.{}", ident(column.name()))));
         let instant = |ms: &str| format!("TO_TIMESTAMP_NTZ(r.{ms}::BIGINT, 3)");
         let (from, to) = (instant("__sink_time"), instant("__sink_to"));
+        let row = self.row();
         let (mut carried, mut parts) = (None, Vec::new());
         for (at, identity) in self.identities.iter().enumerate() {
             let ordered = self.ordered(steps, &changes, at, carried);
             let versions = self.versions(steps, ordered, identity);
             // The versions that are current when the key changes go on under the next.
-            carried = Some(format!(
-                "SELECT {} FROM {versions} AS r WHERE r.__sink_to IS NULL",
-                self.row_of(|_| None)
-            ));
+            carried = Some(format!("SELECT {row} FROM {versions} AS r WHERE r.__sink_to IS NULL"));
             let has_ended =
                 if at + 1 < self.identities.len() { " WHERE r.__sink_to IS NOT NULL" } else { "" };
             parts.push(format!(
@@ -42,7 +40,7 @@ impl Model<'_> {
                  FROM {versions} AS r{has_ended}"
             ));
         }
-        std::mem::take(steps).query(&parts.join("\nUNION ALL\n"))
+        steps.query(&parts.join("\nUNION ALL\n"))
     }
 
     /// The ordered rows that make a version, which lasts from `__sink_time` to `__sink_to`.
@@ -65,10 +63,8 @@ impl Model<'_> {
         let to = format!("GREATEST(LEAST(COALESCE({next}, {until}), COALESCE({until}, {next})), {from})");
         // Some engines take the greatest of what is not null.
         let to = format!("IFF({next} IS NULL AND {until} IS NULL, NULL, {to})");
-        steps.add(
-            "versions",
-            format!("SELECT {row},\n  {to} AS __sink_to\nFROM {rows} AS r WHERE r.__OP <> 'D'"),
-        )
+        let sql = format!("SELECT {row},\n  {to} AS __sink_to\nFROM {rows} AS r WHERE r.__OP <> 'D'");
+        steps.add("versions", sql)
     }
 
     /// Leaves out the changes that change nothing, and gives the others `__sink_from` and `__sink_next`.
@@ -90,13 +86,13 @@ impl Model<'_> {
                 previous("r.__sink_time"),
             ),
         ];
-        let rows = steps.extend("compared", input, compared);
+        let rows = steps.extend("compared", input, &compared);
         // A version starts no earlier than the one before it, nor than the truncate that ended that one.
         let start = "GREATEST(r.__sink_since, COALESCE(r.__sink_emptied, r.__sink_since))";
         let sql = format!(
             "SELECT r.*, MAX({start}) OVER ({key} {SO_FAR}) AS __sink_from\nFROM {rows} AS r WHERE r.__sink_repeated = 0"
         );
         let rows = steps.add("started", sql);
-        steps.extend("ended", &rows, [format!("LEAD(r.__sink_from) OVER ({key}) AS __sink_next")])
+        steps.extend("ended", &rows, &[format!("LEAD(r.__sink_from) OVER ({key}) AS __sink_next")])
     }
 }

@@ -1,5 +1,6 @@
 //! What makes two rows the same row.
 
+use itertools::Itertools;
 use snowsink_model::{ColumnType, meta};
 
 use super::fields::Field;
@@ -60,6 +61,11 @@ impl Identity {
         list(self.parts("r"))
     }
 
+    /// A window over each key's ordered rows `r`.
+    pub fn newest_first(&self) -> String {
+        format!("OVER (PARTITION BY {} ORDER BY r.__sink_order DESC)", self.partition())
+    }
+
     /// A select list of the parts, under the names that [`Self::is_among`] expects.
     pub fn named(&self, alias: &str) -> String {
         list(self.parts(alias).iter().zip(1..).map(|(part, n)| format!("{part} AS __sink_key{n}")))
@@ -78,7 +84,6 @@ impl Identity {
     /// Snowflake shows only `=` in a refresh, so the other is kept for keys that need it.
     fn equal(&self, left: Vec<String>, right: Vec<String>) -> String {
         let operator = if self.is_nullable { "IS NOT DISTINCT FROM" } else { "=" };
-        let pairs = left.iter().zip(right).map(|(left, right)| format!("{left} {operator} {right}"));
-        pairs.collect::<Vec<_>>().join(" AND ")
+        left.iter().zip(right).map(|(left, right)| format!("{left} {operator} {right}")).join(" AND ")
     }
 }

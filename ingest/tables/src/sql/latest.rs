@@ -1,10 +1,11 @@
 //! From a table's changes to its rows.
 
+use itertools::Itertools;
 use snowsink_model::meta;
 
 use super::identity::{Identity, Matching};
 use super::model::{COUNT, Model, metadata};
-use super::text::{Steps, aliased, ident, indent, lines, list};
+use super::text::{Steps, aliased, ident, is_first, lines, list, subquery};
 use super::truncates::Truncates;
 
 impl Model<'_> {
@@ -32,30 +33,18 @@ impl Model<'_> {
             let field = self.fields.iter().find(|field| field.quoted() == *column);
             field.map_or_else(|| self.read(column), |field| field.value.clone())
         });
-        let epoch = if self.absent().iter().any(|name| name == meta::EPOCH) {
-            ""
-        } else {
-            "c.__EPOCH DESC NULLS LAST, "
-        };
-        format!(
-            "SELECT {}\nFROM {}\nQUALIFY ROW_NUMBER() OVER (PARTITION BY {} ORDER BY {epoch}c.__OFFSET DESC, c.__DELETED) = 1",
-            self.values(),
-            self.changes(rows),
-            list(key),
-        )
+        let epoch = if self.is_absent(meta::EPOCH) { "" } else { "c.__EPOCH DESC NULLS LAST, " };
+        let is_last = is_first(&list(key), &format!("{epoch}c.__OFFSET DESC, c.__DELETED"));
+        format!("SELECT {}\nFROM {}\nQUALIFY {is_last}", self.values(), self.changes(rows))
     }
 
     /// The whole changelog, with truncated rows marked.
     pub(super) fn all_changes(&self, steps: &mut Steps, which: Truncates) -> String {
         let changelog = self.spec.changelog().to_string();
         let truncates = self.rules.truncates.then(|| self.truncates(steps, &changelog, which));
-        let mut rows = format!("{}\nWHERE c.__OP <> 'T'", self.changelog_rows(&changelog));
+        let mut rows = self.changelog_rows(&changelog);
         if self.ranks() && self.identities.iter().any(|identity| identity.matching != Matching::Newest) {
-            rows = format!(
-                "SELECT * FROM (\n  {}\n) AS r\nQUALIFY {}",
-                indent(&rows),
-                self.is_first_of_record()
-            );
+            rows = format!("SELECT * FROM {} AS r\nQUALIFY {}", subquery(&rows), self.is_first_of_record());
         }
         let rows = steps.add("changes", rows);
         self.mark_truncated(steps, rows, truncates.as_ref())
@@ -64,9 +53,7 @@ impl Model<'_> {
     /// A record that was read again after `offsets set` has its rows twice. The changelog's go before that of `T`.
     pub(super) fn is_first_of_record(&self) -> String {
         let record = list(self.record_of("r"));
-        format!(
-            "ROW_NUMBER() OVER (PARTITION BY {record}, r.__sink_place ORDER BY r.__sink_stored, r.__SNOWFLAKE_TS_MS) = 1"
-        )
+        is_first(&format!("{record}, r.__sink_place"), "r.__sink_stored, r.__SNOWFLAKE_TS_MS")
     }
 
     /// Each row as its last change left it, with `__DELETED` true if it is gone. `changes` are all there are of
@@ -96,12 +83,10 @@ impl Model<'_> {
         at: usize,
         carried: Option<String>,
     ) -> String {
-        let (identity, row) = (&self.identities[at], self.row_of(|_| None));
+        let (identity, row) = (&self.identities[at], self.row());
         if !self.ranks() {
-            return steps.add(
-                "ordered",
-                format!("SELECT {row}, r.__sink_place AS __sink_order\nFROM {changes} AS r"),
-            );
+            let sql = format!("SELECT {row}, r.__sink_place AS __sink_order\nFROM {changes} AS r");
+            return steps.add("ordered", sql);
         }
         if !self.has_changed_key() {
             return self.ranked(steps, changes, identity);
@@ -113,8 +98,7 @@ impl Model<'_> {
             identity.first_schema,
             end.unwrap_or_default()
         );
-        let rows = steps
-            .add("stretch", carried.map_or(own.clone(), |carried| format!("{carried}\nUNION ALL\n{own}")));
+        let rows = steps.add("stretch", carried.into_iter().chain([own]).join("\nUNION ALL\n"));
         self.ranked(steps, &rows, identity)
     }
 
@@ -148,7 +132,7 @@ impl Model<'_> {
 
     /// One sort serves the placeholders and the pick, unless values cross keys.
     fn newest(&self, steps: &mut Steps, ordered: String, identity: &Identity) -> String {
-        let over = format!("OVER (PARTITION BY {} ORDER BY r.__sink_order DESC)", identity.partition());
+        let over = identity.newest_first();
         let (rows, values) = match self.rules.placeholders_across_keys {
             true => (self.with_last_values(steps, ordered, identity), Vec::new()),
             false => (ordered, self.last_values(&over)),
@@ -163,17 +147,12 @@ impl Model<'_> {
         let is_removed = if self.has_until() { " OR r.__sink_until IS NOT NULL" } else { "" };
         let is_newest = |name: &str| name != meta::RESCUED && metadata().any(|(its, _)| its == name);
         let newest = metadata().filter(|(name, _)| is_newest(name)).map(|(name, _)| {
-            let value = if name == meta::DELETED { format!("r.__DELETED{is_removed}") } else { format!("r.{name}") };
-            format!("FIRST_VALUE({value}) OVER (PARTITION BY {key} ORDER BY r.__sink_order DESC) AS __sink_new{name}")
+            let or_removed = if name == meta::DELETED { is_removed } else { "" };
+            format!("FIRST_VALUE(r.{name}{or_removed}) {} AS __sink_new{name}", identity.newest_first())
         });
-        let rows = steps.add(
-            "newest",
-            format!(
-                "SELECT r.*,\n  {}\nFROM {rows} AS r\n\
-                 QUALIFY ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY r.__sink_bare, r.__sink_order DESC) = 1",
-                lines(newest)
-            ),
-        );
+        let has_values = is_first(&key, "r.__sink_bare, r.__sink_order DESC");
+        let sql = format!("SELECT r.*,\n  {}\nFROM {rows} AS r\nQUALIFY {has_values}", lines(newest));
+        let rows = steps.add("newest", sql);
         let row = self.row_of(|name| match self.filled(name) {
             _ if is_newest(name) => Some(format!("r.__sink_new{name}")),
             value if self.is_invented_in_deletes(name, identity) => {

@@ -5,7 +5,7 @@ use snowsink_model::meta;
 
 use super::identity::Matching;
 use super::model::Model;
-use super::text::{Steps, all_equal, ident, indent, list};
+use super::text::{Steps, all_equal, ident, is_first, list, subquery};
 use super::truncates::{TruncateList, Truncates};
 
 /// No clock steps back further, so a row this much older than a new one is no rival to it.
@@ -60,10 +60,10 @@ impl Model<'_> {
             false => ("WHEN MATCHED AND s.__DELETED THEN DELETE\n", " AND NOT s.__DELETED"),
         };
         format!(
-            "MERGE INTO {table} AS t USING (\n  {}\n) AS s ON {same_row}\n\
+            "MERGE INTO {table} AS t USING {} AS s ON {same_row}\n\
              {delete}WHEN MATCHED THEN UPDATE SET {}\n\
              WHEN NOT MATCHED{if_alive} THEN INSERT ({})\n  VALUES ({})",
-            indent(&source),
+            subquery(&source),
             list(updates),
             list(stored),
             list(values),
@@ -73,7 +73,7 @@ impl Model<'_> {
     /// A query for each row that the new changes touch, as they leave it.
     fn outcomes(&self, table: &str, changes: &str) -> String {
         let steps = &mut Steps::default();
-        let fresh = steps.add("fresh", format!("{}\nWHERE c.__OP <> 'T'", self.changelog_rows(changes)));
+        let fresh = steps.add("fresh", self.changelog_rows(changes));
         // A slow partition can bring a removed row at any later time. One partition alone cannot.
         let looks_back = self.rereads() || self.source.traits.several_partitions;
         let rows = if looks_back { self.spec.changelog().to_string() } else { changes.to_owned() };
@@ -82,36 +82,30 @@ impl Model<'_> {
         let stored = self.stored_rows(table);
         let truncating = truncates.as_ref().map(|_| {
             let is_truncate = self.is_truncate("c", &self.read(meta::ORDER_HINT));
-            steps.add(
-                "truncating",
-                format!("SELECT DISTINCT TRUE AS __sink_hit FROM {changes} AS c WHERE {is_truncate}"),
-            )
+            let sql = format!("SELECT DISTINCT TRUE AS __sink_hit FROM {changes} AS c WHERE {is_truncate}");
+            steps.add("truncating", sql)
         });
         let truncation = truncates.as_ref().zip(truncating.as_deref());
         if let Some(truncation) = truncation.filter(|_| self.truncates_by_key()) {
             let latest = self.in_arrival_order(steps, fresh.clone(), truncates.as_ref());
             let deletes = self.truncated_keys(steps, &fresh, &stored, truncation);
-            let row = self.row_of(|_| None);
-            return std::mem::take(steps)
-                .query(&format!("SELECT {row} FROM {latest} AS r\nUNION ALL\n{deletes}"));
+            return steps.query(&format!("SELECT {} FROM {latest} AS r\nUNION ALL\n{deletes}", self.row()));
         }
         let touched = self.with_stored_rows(steps, &fresh, &stored, truncating.as_deref());
         let latest = match self.rereads() {
             true => self.with_disputes(steps, [&fresh, &touched], &stored, truncates.as_ref()),
             false => self.in_arrival_order(steps, touched, truncates.as_ref()),
         };
-        let is_changed = match self.is_counted() || !(self.has_copies() || self.rules.truncates) {
-            true => "",
-            false => " WHERE r.__DELETED OR NOT r.__sink_stored",
-        };
         // With soft deletes the newest metadata may be a new row's, and the values a stored one's.
-        let is_changed = if self.rules.soft_deletes { "" } else { is_changed };
-        std::mem::take(steps).query(&format!("SELECT * FROM {latest} AS r{is_changed}"))
+        let may_be_unchanged =
+            (self.has_copies() || self.rules.truncates) && !self.is_counted() && !self.rules.soft_deletes;
+        let is_changed = if may_be_unchanged { " WHERE r.__DELETED OR NOT r.__sink_stored" } else { "" };
+        steps.query(&format!("SELECT * FROM {latest} AS r{is_changed}"))
     }
 
     fn in_arrival_order(&self, steps: &mut Steps, rows: String, truncates: Option<&TruncateList>) -> String {
         let rows = self.mark_truncated(steps, rows, truncates);
-        let ordered = steps.extend("ordered", &rows, [format!("{STORED_FIRST} AS __sink_order")]);
+        let ordered = steps.extend("ordered", &rows, &[format!("{STORED_FIRST} AS __sink_order")]);
         self.resolved(steps, ordered, self.identity())
     }
 
@@ -136,9 +130,9 @@ impl Model<'_> {
         let identity = self.identity();
         let keys = identity.columns.iter().map(|column| format!("r.{column}"));
         let removed = format!(
-            "SELECT DISTINCT {} FROM (\n  {}\n) AS r CROSS JOIN {truncating} AS g JOIN {} AS t ON {}",
+            "SELECT DISTINCT {} FROM {} AS r CROSS JOIN {truncating} AS g JOIN {} AS t ON {}",
             list(keys),
-            indent(stored),
+            subquery(stored),
             truncates.step,
             self.is_truncated()
         );
@@ -164,17 +158,15 @@ impl Model<'_> {
         truncating: Option<&str>,
     ) -> String {
         let identity = self.identity();
-        let live = format!("SELECT r.* FROM (\n  {}\n) AS r", indent(stored));
+        let live = format!("SELECT r.* FROM {} AS r", subquery(stored));
         let mut parts = vec![format!("SELECT * FROM {fresh}")];
         parts.extend(
             truncating.map(|truncating| format!("{live} CROSS JOIN {truncating} AS g WHERE NOT r.__DELETED")),
         );
         if identity.matching != Matching::Newest {
             let keys = format!("(SELECT DISTINCT {} FROM {fresh} AS r)", identity.named("r"));
-            parts.push(format!(
-                "{live} JOIN {keys} AS k ON {} WHERE NOT r.__DELETED",
-                identity.is_among("r", "k")
-            ));
+            let is_touched = identity.is_among("r", "k");
+            parts.push(format!("{live} JOIN {keys} AS k ON {is_touched} WHERE NOT r.__DELETED"));
         }
         if parts.len() == 1 {
             return fresh.into();
@@ -182,8 +174,7 @@ impl Model<'_> {
         let rows = steps.add("touched", parts.join("\nUNION ALL\n"));
         match identity.matching {
             Matching::Newest => rows,
-            _ => steps
-                .add("touched", format!("SELECT * FROM {rows} AS r\nQUALIFY {}", self.is_first_of_record())),
+            _ => steps.qualify("touched", &rows, &self.is_first_of_record()),
         }
     }
 
@@ -198,21 +189,18 @@ impl Model<'_> {
         let identity = self.identity();
         let keys = self.disputed_keys(steps, fresh, touched, stored);
         // Rows cannot be followed from one key to another, so after a change of key any dispute concerns them all.
-        let (disputed, is_disputed) = match self.has_changed_key() {
-            true => (format!("SELECT DISTINCT TRUE AS __sink_hit FROM {keys} AS k"), "TRUE".into()),
-            false => (
-                format!("SELECT DISTINCT k.*, TRUE AS __sink_hit FROM {keys} AS k"),
-                identity.is_among("r", "k"),
-            ),
+        let (columns, is_disputed) = match self.has_changed_key() {
+            true => ("", "TRUE".into()),
+            false => ("k.*, ", identity.is_among("r", "k")),
         };
+        let disputed = format!("SELECT DISTINCT {columns}TRUE AS __sink_hit FROM {keys} AS k");
         let disputed = steps.add("disputed", disputed);
         let of_disputed = |rows: &str| {
-            format!("SELECT r.* FROM (\n  {}\n) AS r JOIN {disputed} AS k ON {is_disputed}", indent(rows))
+            format!("SELECT r.* FROM {} AS r JOIN {disputed} AS k ON {is_disputed}", subquery(rows))
         };
         let is_live = if identity.matching == Matching::Newest { "" } else { " WHERE NOT r.__DELETED" };
         let stored = steps.add("stored", of_disputed(stored) + is_live);
-        let changelog =
-            format!("{}\nWHERE c.__OP <> 'T'", self.changelog_rows(&self.spec.changelog().to_string()));
+        let changelog = self.changelog_rows(&self.spec.changelog().to_string());
         let reread =
             steps.add("reread", format!("{}\nUNION ALL\nSELECT * FROM {stored}", of_disputed(&changelog)));
         // A row of `T` counts only if the changelog no longer has its change.
@@ -223,7 +211,7 @@ impl Model<'_> {
         );
         let rows = steps.add("rows", rows);
         let rows = self.mark_truncated(steps, rows, truncates);
-        let row = self.row_of(|_| None);
+        let row = self.row();
         let changes = steps.add("changes", format!("SELECT * FROM {rows} AS r WHERE r.__sink_disputed"));
         let others = format!("SELECT {row}, {STORED_FIRST} FROM {rows} AS r WHERE NOT r.__sink_disputed");
         let latest = self.latest(steps, &changes, Some(others));
@@ -241,8 +229,7 @@ impl Model<'_> {
         );
         let both = steps.add("compared", both);
         let same_row = if self.has_copies() { list(self.record_of("r")) } else { identity.partition() };
-        let first = format!("ROW_NUMBER() OVER (PARTITION BY {same_row} ORDER BY r.__sink_side) = 1");
-        steps.add("outcomes", format!("SELECT * FROM {both} AS r\nQUALIFY {first}"))
+        steps.qualify("outcomes", &both, &is_first(&same_row, "r.__sink_side"))
     }
 
     fn disputed_keys(&self, steps: &mut Steps, fresh: &str, touched: &str, stored: &str) -> String {
@@ -267,8 +254,8 @@ impl Model<'_> {
         if self.is_counted() {
             // A new stream brings the changes again that a rebuild has counted.
             parts.push(format!(
-                "SELECT {keys} FROM {fresh} AS r JOIN (\n  {}\n) AS t ON {} AND r.__sink_place <= t.__sink_place",
-                indent(stored),
+                "SELECT {keys} FROM {fresh} AS r JOIN {} AS t ON {} AND r.__sink_place <= t.__sink_place",
+                subquery(stored),
                 identity.is_same("r", "t"),
             ));
         }
@@ -303,9 +290,9 @@ impl Model<'_> {
         );
         signs.extend(self.rules.racing_channels.then(|| "MAX(r.__sink_place) > MAX(k.__sink_newest)".into()));
         format!(
-            "SELECT {} FROM (\n  {}\n) AS r JOIN {newest} AS k ON {}{recent}\nGROUP BY {} HAVING {}",
+            "SELECT {} FROM {} AS r JOIN {newest} AS k ON {}{recent}\nGROUP BY {} HAVING {}",
             identity.named("r"),
-            indent(&self.changelog_keys("c.__OP <> 'T' AND c.__PARTITION >= 0")),
+            subquery(&self.changelog_keys("c.__OP <> 'T' AND c.__PARTITION >= 0")),
             identity.is_among("r", "k"),
             identity.partition(),
             signs.join(" OR "),
@@ -318,18 +305,16 @@ impl Model<'_> {
         let update = self.key_update_of("r", identity);
         let creates =
             self.changelog_keys(&format!("{} IS NOT NULL AND c.__OP = 'C'", self.read(meta::UNCHANGED)));
-        let updates = steps.add(
-            "updates",
-            format!("SELECT DISTINCT {update} AS move FROM (\n  {}\n) AS r", indent(&creates)),
-        );
+        let updates = format!("SELECT DISTINCT {update} AS move FROM {} AS r", subquery(&creates));
+        let updates = steps.add("updates", updates);
         let is_new = format!(
             "SELECT DISTINCT TRUE AS __sink_hit FROM {fresh} AS r JOIN {updates} AS u ON u.move = {update}"
         );
         let is_new = steps.add("updating", is_new);
         format!(
-            "SELECT {} FROM (\n  {}\n) AS r CROSS JOIN {is_new} AS g JOIN {updates} AS u ON u.move = {update}",
+            "SELECT {} FROM {} AS r CROSS JOIN {is_new} AS g JOIN {updates} AS u ON u.move = {update}",
             identity.named("r"),
-            indent(&self.changelog_keys("c.__OP IN ('C', 'D')")),
+            subquery(&self.changelog_keys("c.__OP IN ('C', 'D')")),
         )
     }
 }

@@ -1,7 +1,7 @@
 //! The merge rules, as SQL.
 //!
 //! The decoder has found the changes that their offsets do not order, so most tables need only pick each key's
-//! last row. `rules` says what else a table needs, and each step is left out unless it does. In the order that
+//! last row. `model` says what else a table needs, and each step is left out unless it does. In the order that
 //! rows pass:
 //!
 //! - `rows` reads the changelog in the columns of `T`, which `fields` makes from the source's migrations;
@@ -24,9 +24,9 @@ mod model;
 mod order;
 mod placeholders;
 mod rows;
-mod rules;
 mod text;
 mod truncates;
 mod types;
 
 pub(crate) use model::{DROPPED_SUFFIX, Model};
+pub(crate) use text::{backfill_from, copy_into};

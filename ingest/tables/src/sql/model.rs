@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use snowsink_model::{ColumnType, Key, meta};
 
 use super::fields::{Field, Fields};
 use super::identity::{Identity, Matching};
-use super::rules::Rules;
 use crate::columns::Described;
 use crate::migrations::{Migrations, Stretch};
 use crate::source::{Source, UnhintedRows};
@@ -104,8 +104,7 @@ impl<'a> Model<'a> {
     fn keyed(&self, mut fields: Vec<&Field>, has_member: bool, lacks_key: bool) -> (Key, Identity) {
         fields.sort_by_key(|field| field.name());
         let names = fields.iter().map(|field| field.name()).chain(has_member.then_some(meta::MEMBER));
-        let mut names: Vec<_> = names.map(String::from).collect();
-        names.sort_unstable();
+        let names = names.map(String::from).sorted().collect();
         let null_keys = self.source.traits.null_keys || self.is_unsurveyed();
         (Key::Columns(names), Identity::of_key(&fields, has_member, null_keys, lacks_key))
     }
@@ -170,7 +169,7 @@ impl<'a> Model<'a> {
             [only] if !only.lacks_key && (self.key != Key::Hash || exact(only) == meta::HASH) => {
                 String::new()
             }
-            identities => identities.iter().map(exact).collect::<Vec<_>>().join(";"),
+            identities => identities.iter().map(exact).join(";"),
         }
     }
 
@@ -209,14 +208,46 @@ impl<'a> Model<'a> {
 
     /// Metadata columns that a changelog under another owner has not gained yet. They read as null.
     pub fn absent(&self) -> Vec<String> {
-        let is_absent =
-            |name: &&str| *name != meta::BEFORE_DATA && self.changelog.iter().all(|it| it.name() != *name);
-        meta::ALL.iter().map(|(name, _)| *name).filter(is_absent).map(String::from).collect()
+        let names = meta::ALL.iter().map(|(name, _)| *name).filter(|name| *name != meta::BEFORE_DATA);
+        names.filter(|name| self.is_absent(name)).map(String::from).collect()
+    }
+
+    pub(super) fn is_absent(&self, name: &str) -> bool {
+        self.changelog.iter().rev().all(|column| column.name() != name)
     }
 
     /// A metadata column of the changelog row `c`.
     pub(super) fn read(&self, name: &str) -> String {
         read_metadata(self.changelog, name)
+    }
+
+    /// Until its older rows have been surveyed, a changelog may need every rule.
+    pub fn is_unsurveyed(&self) -> bool {
+        self.source.unhinted_rows == Some(UnhintedRows::Unsurveyed)
+    }
+
+    pub fn is_recursive(&self) -> bool {
+        self.rules.placeholders_across_keys
+    }
+
+    pub(super) fn has_changed_key(&self) -> bool {
+        self.identities.len() > 1
+    }
+
+    /// Whether it takes more than offsets to order some key's changes.
+    pub(super) fn ranks(&self) -> bool {
+        let Rules { late_changes, key_updates, backfills, unhinted_rows, scattered_keys, .. } = self.rules;
+        late_changes || key_updates || backfills || unhinted_rows || scattered_keys || self.has_changed_key()
+    }
+
+    /// Whether a refresh may have to read some keys' earlier changes.
+    pub(super) fn rereads(&self) -> bool {
+        self.ranks() || self.rules.racing_channels || self.rules.placeholders_across_keys || self.is_counted()
+    }
+
+    /// Whether a key's last row is all that it takes.
+    pub(super) fn is_plain(&self) -> bool {
+        self.rules == Rules::default() && !self.rereads() && !self.has_copies()
     }
 }
 
@@ -230,6 +261,25 @@ fn read_metadata(changelog: &[Described], name: &str) -> String {
         Some((_, ty)) if changelog.iter().rev().all(|column| column.name() != name) => format!("NULL::{ty}"),
         _ => format!("c.{name}"),
     }
+}
+
+/// Which of the merge rules a table needs.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub(super) struct Rules {
+    pub truncates: bool,
+    pub late_changes: bool,
+    pub key_updates: bool,
+    pub backfills: bool,
+    /// Some rows have no hints, and their offsets may not order them.
+    pub unhinted_rows: bool,
+    /// A key can have changes in several partitions or topics.
+    pub scattered_keys: bool,
+    /// A key can have changes on several channels of one partition, which commit in any order.
+    pub racing_channels: bool,
+    /// Places in the model's fields.
+    pub placeholders: Vec<usize>,
+    pub placeholders_across_keys: bool,
+    pub soft_deletes: bool,
 }
 
 impl Rules {
@@ -266,36 +316,5 @@ impl Rules {
             placeholders,
             soft_deletes: model.spec.deletes == Deletes::Soft,
         }
-    }
-}
-
-impl Model<'_> {
-    /// Until its older rows have been surveyed, a changelog may need every rule.
-    pub fn is_unsurveyed(&self) -> bool {
-        self.source.unhinted_rows == Some(UnhintedRows::Unsurveyed)
-    }
-
-    pub fn is_recursive(&self) -> bool {
-        self.rules.placeholders_across_keys
-    }
-
-    pub(super) fn has_changed_key(&self) -> bool {
-        self.identities.len() > 1
-    }
-
-    /// Whether it takes more than offsets to order some key's changes.
-    pub(super) fn ranks(&self) -> bool {
-        let Rules { late_changes, key_updates, backfills, unhinted_rows, scattered_keys, .. } = self.rules;
-        late_changes || key_updates || backfills || unhinted_rows || scattered_keys || self.has_changed_key()
-    }
-
-    /// Whether a refresh may have to read some keys' earlier changes.
-    pub(super) fn rereads(&self) -> bool {
-        self.ranks() || self.rules.racing_channels || self.rules.placeholders_across_keys || self.is_counted()
-    }
-
-    /// Whether a key's last row is all that it takes.
-    pub(super) fn is_plain(&self) -> bool {
-        self.rules == Rules::default() && !self.rereads() && !self.has_copies()
     }
 }

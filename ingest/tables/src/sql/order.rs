@@ -27,7 +27,7 @@ impl Model<'_> {
             let count = format!(
                 "SUM(IFF(r.__ORDER_HINT = 'tombstone', 1, 0)) OVER (PARTITION BY {key} ORDER BY r.__sink_arrival {SO_FAR})"
             );
-            rows = steps.extend("counted", &rows, [format!("{count} AS __sink_tombstones")]);
+            rows = steps.extend("counted", &rows, &[format!("{count} AS __sink_tombstones")]);
             change += ", r.__sink_tombstones";
         }
         let of_change = |aggregate: &str, column: &str| {
@@ -48,22 +48,17 @@ impl Model<'_> {
         firsts.extend(
             self.has_until().then(|| format!("{} AS __sink_removed", of_change("MAX", "__sink_until"))),
         );
-        rows = steps.extend("firsts", &rows, firsts);
+        rows = steps.extend("firsts", &rows, &firsts);
 
         let mut order =
             Vec::from_iter(self.has_until().then(|| "IFF(r.__sink_removed IS NULL, 1, 0)".to_owned()));
         if self.spec.order == Order::SourceTime {
             rows = self.by_time_where_it_agrees(steps, &rows, &key);
             order.push("r.__sink_segment, r.__sink_starts DESC".into());
-            let columns = ["__sink_time", "__SOURCE_POS", "__SOURCE_SEQ"].map(|column| format!("r.{column}"));
             let ties = ["COALESCE(r.__EPOCH, 0)", "r.__PARTITION"]
                 .map(|it| format!("IFF(r.__SOURCE_POS IS NULL, {it}, 0)"));
-            order.extend(
-                columns
-                    .into_iter()
-                    .chain(ties)
-                    .map(|it| format!("IFF(r.__sink_agrees, {it}, NULL) NULLS FIRST")),
-            );
+            let columns = ["r.__sink_time", "r.__SOURCE_POS", "r.__SOURCE_SEQ", &ties[0], &ties[1]];
+            order.extend(columns.map(|it| format!("IFF(r.__sink_agrees, {it}, NULL) NULLS FIRST")));
         }
         order.push("r.__sink_first, r.__sink_arrival, r.__sink_place".into());
         let row = self.row_of(|name| (name == "__sink_until").then(|| "r.__sink_removed".into()));
@@ -97,7 +92,7 @@ impl Model<'_> {
                 "ROW_NUMBER() OVER (PARTITION BY {key}\n    \
                  ORDER BY {clock}, r.__SOURCE_POS NULLS FIRST, r.__OP <> 'R', r.__sink_time, r.__PARTITION, r.__sink_place)"
             );
-            rows = steps.extend("sent", &rows, [format!("{sent} AS __sink_sent")]);
+            rows = steps.extend("sent", &rows, &[format!("{sent} AS __sink_sent")]);
             let partition = list(self.partition_of("r"));
             arrival = format!(
                 "MAX(r.__sink_sent) OVER (PARTITION BY {key}, {partition} ORDER BY r.__sink_place {SO_FAR})\n    \
@@ -110,7 +105,7 @@ impl Model<'_> {
         if self.rules.backfills {
             arrival = format!("IFF(r.__PARTITION < 0, r.__SNOWFLAKE_TS_MS - 100000000000000, {arrival})");
         }
-        steps.extend("arrived", &rows, [format!("{arrival} AS __sink_arrival")])
+        steps.extend("arrived", &rows, &[format!("{arrival} AS __sink_arrival")])
     }
 
     /// Adds `__sink_segment`, which each snapshot row starts anew, and `__sink_agrees`.
@@ -119,7 +114,7 @@ impl Model<'_> {
             "SUM(r.__sink_starts) OVER (PARTITION BY {key}\n    \
              ORDER BY r.__sink_first, r.__sink_arrival, r.__sink_place {SO_FAR}) AS __sink_segment"
         );
-        let rows = steps.extend("segments", input, [segment]);
+        let rows = steps.extend("segments", input, &[segment]);
         let changes = format!("PARTITION BY {key}, r.__sink_segment, r.__sink_starts");
         let by_position = format!("OVER ({changes} ORDER BY r.__SOURCE_POS, r.__SOURCE_SEQ, r.__sink_time)");
         let is_known = "IFF(r.__SOURCE_POS IS NULL, 0, 1)";
@@ -127,12 +122,9 @@ impl Model<'_> {
             "IFF(r.__sink_time < LAG(r.__sink_time) {by_position}\n    \
              OR {is_known} <> LAG({is_known}) {by_position}, 1, 0) AS __sink_conflict"
         );
-        let rows = steps.extend("conflicts", &rows, [conflict]);
-        steps.extend(
-            "agreed",
-            &rows,
-            [format!("MAX(r.__sink_conflict) OVER ({changes}) = 0 AS __sink_agrees")],
-        )
+        let rows = steps.extend("conflicts", &rows, &[conflict]);
+        let agrees = format!("MAX(r.__sink_conflict) OVER ({changes}) = 0 AS __sink_agrees");
+        steps.extend("agreed", &rows, &[agrees])
     }
 
     /// In a swap, a row takes a key before the one that had it lets go. That delete is not the newcomer's.
@@ -144,16 +136,15 @@ impl Model<'_> {
         };
         let is_whole: String =
             self.rules.placeholders.iter().map(|at| format!(" AND NOT r.__sink_unsent{at}")).collect();
-        let sql = format!(
-            "SELECT * FROM {input} AS r\n\
-             QUALIFY NOT COALESCE(r.__OP = 'D' AND r.__ORDER_HINT = 'key_update'\n  \
+        let is_kept = format!(
+            "NOT COALESCE(r.__OP = 'D' AND r.__ORDER_HINT = 'key_update'\n  \
                AND r.__sink_time = {}\n  AND r.__HASH <> {}\n  AND r.__SCHEMA_ID = {}, FALSE)",
             last(&format!("IFF(r.__OP = 'C'{is_whole}, r.__sink_time, -1)")),
             last("r.__HASH"),
             // A migration gives the same row another hash.
             last("r.__SCHEMA_ID"),
         );
-        steps.add("kept", sql)
+        steps.qualify("kept", input, &is_kept)
     }
 
     /// Without a key, a change that came twice would count twice. Identical rows can share a position, so a
@@ -171,15 +162,13 @@ impl Model<'_> {
             first(is_late),
             first("r.__POPSINK_TS_MS"),
         );
-        let rows = steps.extend("numbered", input, [copy, is_later_run]);
-        let rows = steps.add(
-            "once",
-            format!(
-                "SELECT * FROM {rows} AS r\nQUALIFY r.__SOURCE_POS IS NULL OR r.__OP = 'R' OR r.__sink_stored\n  \
-                 OR NOT COALESCE(r.__sink_later_run, FALSE)\n    \
-                   AND ROW_NUMBER() OVER ({change}, r.__sink_copy ORDER BY r.__sink_arrival) = 1"
-            ),
+        let rows = steps.extend("numbered", input, &[copy, is_later_run]);
+        let is_original = format!(
+            "r.__SOURCE_POS IS NULL OR r.__OP = 'R' OR r.__sink_stored\n  \
+             OR NOT COALESCE(r.__sink_later_run, FALSE)\n    \
+               AND ROW_NUMBER() OVER ({change}, r.__sink_copy ORDER BY r.__sink_arrival) = 1"
         );
+        let rows = steps.qualify("once", &rows, &is_original);
         if self.rules.backfills { self.without_backfilled_twice(steps, &rows, key) } else { rows }
     }
 
@@ -188,16 +177,16 @@ impl Model<'_> {
         let same = format!("PARTITION BY {key}, r.__HASH");
         let loaded =
             format!("MAX(IFF(r.__PARTITION < 0, r.__POPSINK_TS_MS, NULL)) OVER ({same}) AS __sink_loaded");
-        let rows = steps.extend("loaded", input, [loaded]);
+        let rows = steps.extend("loaded", input, &[loaded]);
         // The files of one backfill begin a millisecond apart.
         let is_latest = format!("r.__POPSINK_TS_MS > r.__sink_loaded - {RESTART_GAP_MS}");
         let is_live = if self.has_until() { " AND r.__sink_until IS NULL" } else { "" };
-        let sql = format!(
-            "SELECT * FROM {rows} AS r\nQUALIFY r.__PARTITION >= 0 OR r.__sink_loaded IS NULL OR {is_latest}\n  \
+        let is_new = format!(
+            "r.__PARTITION >= 0 OR r.__sink_loaded IS NULL OR {is_latest}\n  \
              AND ROW_NUMBER() OVER ({same} ORDER BY r.__PARTITION, r.__POPSINK_TS_MS DESC, r.__OFFSET)\n    \
                > SUM(IFF(r.__PARTITION >= 0 AND r.__OP <> 'D' AND r.__sink_time <= r.__sink_loaded{is_live}, 1, 0))\n      \
                  OVER ({same})"
         );
-        steps.add("once", sql)
+        steps.qualify("once", &rows, &is_new)
     }
 }

@@ -9,31 +9,27 @@
 //! - `__sink_bare`, true for a delete, whose values may be invented;
 //! - `__sink_until`, the time of the truncate that removed it.
 
-use snowsink_model::meta;
+use itertools::Itertools;
+use snowsink_model::{Moment, meta};
 use snowsink_snowflake::quote::literal;
 
 use super::fields::Field;
 use super::model::{COUNT, Model, metadata};
 use super::text::{aliased, ident, lines, list, place};
-use super::truncates::{Clocks, is_older};
 
 impl Model<'_> {
-    /// The names of the form's columns, without `__sink_until`.
-    fn row_names(&self) -> Vec<String> {
-        let helpers = self.helpers().into_iter().map(|(name, ..)| name);
-        self.fields
-            .iter()
-            .map(Field::quoted)
-            .chain(metadata().map(|(name, _)| name.into()))
-            .chain(helpers)
-            .collect()
+    /// A select list of the form, from the rows `r`.
+    pub(super) fn row(&self) -> String {
+        self.row_of(|_| None)
     }
 
-    /// A select list of the form, from the rows `r`. `replace` gives other values by name.
+    /// The same, where `replace` gives other values by name.
     pub(super) fn row_of(&self, replace: impl Fn(&str) -> Option<String>) -> String {
+        let stored = self.fields.iter().map(Field::quoted).chain(metadata().map(|(name, _)| name.into()));
+        let helpers = self.helpers().into_iter().map(|(name, ..)| name);
         let until = self.has_until().then(|| "__sink_until".to_owned());
         let column = |name: String| aliased(replace(&name).unwrap_or_else(|| format!("r.{name}")), &name);
-        list(self.row_names().into_iter().chain(until).map(column))
+        list(stored.chain(helpers).chain(until).map(column))
     }
 
     pub(super) fn has_until(&self) -> bool {
@@ -85,13 +81,9 @@ impl Model<'_> {
 
     /// Whether the changelog row `c` has a placeholder for the field.
     pub(super) fn is_unsent(&self, field: &Field) -> String {
-        let mut names: Vec<_> = field.members.iter().chain(&field.own_names).collect();
-        names.sort_unstable();
-        names.dedup();
+        let names = field.members.iter().chain(&field.own_names).sorted().dedup();
         let listed = self.read(meta::UNCHANGED);
-        let tests =
-            names.into_iter().map(|name| format!("ARRAY_CONTAINS({}::VARIANT, {listed})", literal(name)));
-        tests.collect::<Vec<_>>().join(" OR ")
+        names.map(|name| format!("ARRAY_CONTAINS({}::VARIANT, {listed})", literal(name))).join(" OR ")
     }
 
     /// The columns of `T`, from the changelog row `c`.
@@ -114,15 +106,11 @@ impl Model<'_> {
         }
     }
 
-    /// A query for these rows of the changelog in the form, truncates included.
+    /// A query for these rows of the changelog in the form, without truncates.
     pub(super) fn changelog_rows(&self, rows: &str) -> String {
         let helpers = self.helpers().into_iter().map(|(name, value, _)| aliased(value, &name));
-        format!(
-            "SELECT {},\n  {}\nFROM {}",
-            self.values_of(self.fields.iter()),
-            lines(helpers),
-            self.changes(rows)
-        )
+        let (values, rows) = (self.values_of(self.fields.iter()), self.changes(rows));
+        format!("SELECT {values},\n  {}\nFROM {rows}\nWHERE c.__OP <> 'T'", lines(helpers))
     }
 
     /// A query for the changelog's rows with only what identifies and places them.
@@ -158,7 +146,9 @@ impl Model<'_> {
             let mut test = format!("{id} = {}", known.schema.id);
             // The source has come back to this schema, so any change under the one in between parts the two times.
             if schemas[..at].iter().any(|earlier| earlier.schema.id == known.schema.id) {
-                test += &format!(" AND NOT {}", is_older(&row, &Clocks::at(&schemas[at - 1].schema.since)));
+                let between = Clocks::at(&schemas[at - 1].schema.since);
+                test +=
+                    &format!(" AND NOT CASE {}\n  {} END", row.agreeing(&between), row.disagreeing(&between));
             }
             cases.push(format!("WHEN {test} THEN {at}"));
         }
@@ -191,5 +181,50 @@ impl Model<'_> {
         let file = format!("IFF({alias}.__PARTITION < 0, COALESCE({alias}.__POPSINK_TS_MS, 0), 0)");
         parts.extend(self.rules.backfills.then_some(file));
         parts
+    }
+}
+
+/// The three things that tell when a change was made, as SQL.
+pub(super) struct Clocks {
+    time: String,
+    position: String,
+    emitted: String,
+}
+
+impl Clocks {
+    pub fn of(alias: &str) -> Self {
+        let [time, position, emitted] =
+            ["__sink_time", "__SOURCE_POS", "__POPSINK_TS_MS"].map(|column| format!("{alias}.{column}"));
+        Self { time, position, emitted }
+    }
+
+    fn at(moment: &Moment) -> Self {
+        let position = moment.position.as_ref().and_then(|digits| digits.parse::<i128>().ok());
+        Self {
+            time: moment.source_ms.to_string(),
+            position: position.map_or("NULL".into(), |position| position.to_string()),
+            emitted: moment.emitted_ms.to_string(),
+        }
+    }
+
+    /// The start of a CASE that is settled where time and position agree.
+    pub fn agreeing(&self, other: &Self) -> String {
+        let (Self { time, position, .. }, Self { time: its_time, position: its_position, .. }) =
+            (self, other);
+        format!(
+            "WHEN {position} < {its_position} AND {time} <= {its_time} THEN TRUE\n  \
+             WHEN {position} > {its_position} AND {time} >= {its_time} THEN FALSE"
+        )
+    }
+
+    /// Its end. The clock has stepped back, positions have started again, or a snapshot has a clock of its own.
+    pub fn disagreeing(&self, other: &Self) -> String {
+        let Self { time, position, emitted } = self;
+        let Self { time: its_time, position: its_position, emitted: its_emitted } = other;
+        format!(
+            "WHEN {position} IS NULL OR {its_position} IS NULL THEN {time} < {its_time}\n  \
+             WHEN {emitted} <> {its_emitted} THEN {emitted} < {its_emitted}\n  \
+             ELSE {position} < {its_position}"
+        )
     }
 }

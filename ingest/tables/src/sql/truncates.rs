@@ -1,58 +1,10 @@
 //! Which rows a truncate has removed. A full snapshot of a table without a key counts as one.
 
-use snowsink_model::{Key, Moment, meta};
+use snowsink_model::{Key, meta};
 
 use super::model::Model;
-use super::text::{Steps, all_equal, list};
-
-/// The three things that tell when a change was made, as SQL.
-pub(super) struct Clocks {
-    pub time: String,
-    pub position: String,
-    pub emitted: String,
-}
-
-impl Clocks {
-    fn of(alias: &str) -> Self {
-        let [time, position, emitted] =
-            ["__sink_time", "__SOURCE_POS", "__POPSINK_TS_MS"].map(|column| format!("{alias}.{column}"));
-        Self { time, position, emitted }
-    }
-
-    pub fn at(moment: &Moment) -> Self {
-        let position = moment.position.as_ref().and_then(|digits| digits.parse::<i128>().ok());
-        Self {
-            time: moment.source_ms.to_string(),
-            position: position.map_or("NULL".into(), |position| position.to_string()),
-            emitted: moment.emitted_ms.to_string(),
-        }
-    }
-
-    /// The start of a CASE that is settled where time and position agree.
-    fn agreeing(&self, other: &Self) -> String {
-        let (Self { time, position, .. }, Self { time: its_time, position: its_position, .. }) =
-            (self, other);
-        format!(
-            "WHEN {position} < {its_position} AND {time} <= {its_time} THEN TRUE\n  \
-             WHEN {position} > {its_position} AND {time} >= {its_time} THEN FALSE"
-        )
-    }
-
-    /// Its end. The clock has stepped back, positions have started again, or a snapshot has a clock of its own.
-    fn disagreeing(&self, other: &Self) -> String {
-        let Self { time, position, emitted } = self;
-        let Self { time: its_time, position: its_position, emitted: its_emitted } = other;
-        format!(
-            "WHEN {position} IS NULL OR {its_position} IS NULL THEN {time} < {its_time}\n  \
-             WHEN {emitted} <> {its_emitted} THEN {emitted} < {its_emitted}\n  \
-             ELSE {position} < {its_position}"
-        )
-    }
-}
-
-pub(super) fn is_older(row: &Clocks, other: &Clocks) -> String {
-    format!("CASE {}\n  {} END", row.agreeing(other), row.disagreeing(other))
-}
+use super::rows::Clocks;
+use super::text::{Steps, aliased, all_equal, is_first, list, place};
 
 /// Which truncates to look at.
 #[derive(Clone, Copy, PartialEq)]
@@ -93,39 +45,29 @@ impl Model<'_> {
         let hint = self.read(meta::ORDER_HINT);
         let columns = [meta::OP, meta::TOPIC, meta::PARTITION, meta::SOURCE_POS, meta::ORDER_HINT];
         let columns = columns.into_iter().chain([meta::POPSINK_TS_MS, meta::SNOWFLAKE_TS_MS]);
-        let mut sql = format!(
+        let sql = format!(
             "SELECT {},\n  COALESCE(c.__SOURCE_TS_MS, 0) AS __sink_time, {} AS __sink_place\nFROM {rows} AS c\nWHERE {}",
-            list(columns.map(|name| super::text::aliased(self.read(name), name))),
-            super::text::place(&self.read(meta::EPOCH)),
+            list(columns.map(|name| aliased(self.read(name), name))),
+            place(&self.read(meta::EPOCH)),
             self.is_truncate("c", &hint),
         );
-        let first = |partition: String, order: &str| {
-            format!("ROW_NUMBER() OVER (PARTITION BY {partition} ORDER BY {order}) = 1")
-        };
+        let mut step = steps.add("truncates", sql);
         if self.ranks() || self.source.traits.several_partitions {
             // One that was sent again removes nothing that came in between.
             let same = format!("{}, r.__sink_time, r.__SOURCE_POS, r.__OP", self.topic_of("r"));
-            let first = first(same, "r.__POPSINK_TS_MS, r.__sink_place");
-            let all = steps.add("truncates", sql);
-            sql = format!(
-                "SELECT * FROM {all} AS r\nQUALIFY r.__SOURCE_POS IS NULL OR r.__OP = 'R' OR {first}"
-            );
+            let first = is_first(&same, "r.__POPSINK_TS_MS, r.__sink_place");
+            let is_original = format!("r.__SOURCE_POS IS NULL OR r.__OP = 'R' OR {first}");
+            step = steps.qualify("truncates", &step, &is_original);
         }
         let is_one_row = which == Truncates::Last && self.is_truncated() == BY_PLACE;
         if is_one_row {
-            let all = steps.add("truncates", sql);
-            sql = format!(
-                "SELECT MAX(r.__sink_place) AS __sink_place, MAX(r.__sink_time) AS __sink_time FROM {all} AS r"
-            );
+            let last = "MAX(r.__sink_place) AS __sink_place, MAX(r.__sink_time) AS __sink_time";
+            step = steps.add("truncates", format!("SELECT {last} FROM {step} AS r"));
         } else if which == Truncates::Last {
-            let last = first(
-                format!("{}, r.__OP, r.__ORDER_HINT", list(self.partition_of("r"))),
-                "r.__sink_place DESC",
-            );
-            let all = steps.add("truncates", sql);
-            sql = format!("SELECT * FROM {all} AS r\nQUALIFY {last}");
+            let alike = format!("{}, r.__OP, r.__ORDER_HINT", list(self.partition_of("r")));
+            step = steps.qualify("truncates", &step, &is_first(&alike, "r.__sink_place DESC"));
         }
-        TruncateList { step: steps.add("truncates", sql), is_one_row }
+        TruncateList { step, is_one_row }
     }
 
     /// Gives the rows of `input` their `__sink_until`, if the table has that.
@@ -137,14 +79,12 @@ impl Model<'_> {
     ) -> String {
         let Some(TruncateList { step: truncates, is_one_row }) = truncates else {
             let none = ["NULL::NUMBER AS __sink_until".to_owned()];
-            return if self.has_until() { steps.extend("marked", &input, none) } else { input };
+            return if self.has_until() { steps.extend("marked", &input, &none) } else { input };
         };
         if *is_one_row {
             let until = format!("IFF({BY_PLACE}, t.__sink_time, NULL) AS __sink_until");
-            return steps.add(
-                "marked",
-                format!("SELECT r.*, {until}\nFROM {input} AS r CROSS JOIN {truncates} AS t"),
-            );
+            let sql = format!("SELECT r.*, {until}\nFROM {input} AS r CROSS JOIN {truncates} AS t");
+            return steps.add("marked", sql);
         }
         // A dynamic table's outer join takes only equalities.
         let mut row = self.record_of("r");
@@ -158,10 +98,8 @@ impl Model<'_> {
         );
         let removed = steps.add("removed", removed);
         let same = all_equal(row, names.iter().map(|name| format!("x.{name}")).collect());
-        steps.add(
-            "marked",
-            format!("SELECT r.*, x.__sink_until\nFROM {input} AS r LEFT JOIN {removed} AS x ON {same}"),
-        )
+        let sql = format!("SELECT r.*, x.__sink_until\nFROM {input} AS r LEFT JOIN {removed} AS x ON {same}");
+        steps.add("marked", sql)
     }
 
     /// Whether the truncate `t` removes the row `r`.

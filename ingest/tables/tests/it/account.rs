@@ -3,14 +3,22 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use itertools::Itertools;
 use snowsink_emulator::{self as emulator, Emulator, Options};
 use snowsink_model::Shape;
-use snowsink_snowflake::{Connection, Credentials, Error, PrivateKey, Rows, Session, SqlClient};
-use snowsink_tables::{Ddl, Ensured, Execute, TableSpec};
+use snowsink_snowflake::{Connection, Credentials, Error, PrivateKey, Row, Rows, Session, SqlClient};
+use snowsink_tables::{CurrentMode, Ddl, Ensured, Execute, TableSpec};
 use tempfile::TempDir;
 use tokio::sync::Notify;
 
 use super::TOPIC;
+
+/// An account whose table `ITEMS` has the refreshed row `1 a`, and the process that made it.
+pub async fn with_table(mode: CurrentMode) -> (Account, TableSpec, Process) {
+    let (account, spec) = (Account::start().await, super::spec(mode));
+    let process = account.table(&spec).await;
+    (account, spec, process)
+}
 
 pub struct Account {
     sql: SqlClient,
@@ -66,7 +74,7 @@ impl Account {
     /// Appends a change, written as `ID=1, BODY='a'`. By default it is an insert, later than all before it.
     pub async fn append(&self, spec: &TableSpec, change: &str) {
         let offset = self.next_offset.fetch_add(1, Ordering::Relaxed).to_string();
-        let mut cells: Vec<_> = change.split(", ").map(|cell| cell.split_once('=').unwrap()).collect();
+        let cells: Vec<_> = change.split(", ").map(|cell| cell.split_once('=').unwrap()).collect();
         let op = cells.iter().find(|(name, _)| *name == "__OP").map_or("'C'", |(_, op)| op);
         let defaults = [
             ("__OP", op),
@@ -78,26 +86,14 @@ impl Account {
             ("__POPSINK_TS_MS", &offset),
             ("__SNOWFLAKE_TS_MS", &offset),
         ];
-        let unset: Vec<_> =
-            defaults.into_iter().filter(|(name, _)| cells.iter().all(|(set, _)| set != name)).collect();
-        cells.extend(unset);
-        let (names, values): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
-        self.sql(&format!(
-            "INSERT INTO {} ({}) SELECT {}",
-            spec.changelog(),
-            names.join(", "),
-            values.join(", ")
-        ))
-        .await;
+        let cells = cells.into_iter().chain(defaults).unique_by(|(name, _)| *name);
+        let (names, values): (Vec<_>, Vec<_>) = cells.unzip();
+        let (names, values) = (names.join(", "), values.join(", "));
+        self.sql(&format!("INSERT INTO {} ({names}) SELECT {values}", spec.changelog())).await;
     }
 
-    /// The current state, as in `1 a, 2 -`.
     pub async fn state(&self, spec: &TableSpec, columns: &str) -> String {
-        let rows = self.sql(&format!("SELECT {columns} FROM {} ORDER BY {columns}", spec.table)).await;
-        let row = |row: snowsink_snowflake::Row<'_>| {
-            row.texts().map(|text| text.unwrap_or("-".into())).collect::<Vec<_>>().join(" ")
-        };
-        rows.iter().map(row).collect::<Vec<_>>().join(", ")
+        state(&self.sql, spec, columns).await
     }
 
     /// One column of what SHOW says of an object.
@@ -111,14 +107,10 @@ impl Account {
         let mut names = Vec::new();
         for kinds in ["OBJECTS", "PIPES", "STREAMS", "TASKS"] {
             let rows = self.admin(&format!("SHOW {kinds} IN SCHEMA LOCAL.PUBLIC")).await;
-            names.extend(
-                rows.iter()
-                    .filter_map(|row| row.get("name")?.strip_prefix(prefix).map(|it| format!("T{it}"))),
-            );
+            let suffixes = rows.iter().filter_map(|row| row.get("name")?.strip_prefix(prefix));
+            names.extend(suffixes.map(|suffix| format!("T{suffix}")));
         }
-        names.sort();
-        names.dedup();
-        names
+        names.into_iter().sorted().dedup().collect()
     }
 
     /// A table with the refreshed row `1 a`.
@@ -132,9 +124,17 @@ impl Account {
     }
 
     /// Turns `1 a` into `1 reread` in the changelog alone, so that `T` shows whether it read that row again.
-    pub async fn plant_witness(&self, spec: &TableSpec) {
+    pub async fn edit_changelog(&self, spec: &TableSpec) {
         self.sql(&format!("UPDATE {} SET BODY = 'reread' WHERE ID = 1", spec.changelog())).await;
     }
+}
+
+/// The current state, as in `1 a, 2 -`.
+async fn state(sql: &SqlClient, spec: &TableSpec, columns: &str) -> String {
+    let rows =
+        sql.execute(&format!("SELECT {columns} FROM {} ORDER BY {columns}", spec.table)).await.unwrap();
+    let row = |row: Row<'_>| row.texts().map(|text| text.unwrap_or("-".into())).join(" ");
+    rows.iter().map(row).join(", ")
 }
 
 #[derive(Default)]
@@ -209,6 +209,12 @@ impl Process {
 
     pub async fn refresh(&self, spec: &TableSpec) {
         self.ddl.refresh(spec).await.unwrap();
+    }
+
+    /// Refreshes, and then gives the current state.
+    pub async fn refreshed(&self, spec: &TableSpec, columns: &str) -> String {
+        self.refresh(spec).await;
+        state(&self.tap.sql, spec, columns).await
     }
 
     /// From now on, a statement with any of these words is a syntax error.

@@ -3,7 +3,7 @@
 use snowsink_model::{ColumnType, Shape};
 use snowsink_tables::{CurrentMode, TableSpec};
 
-use super::account::Account;
+use super::account::{Account, with_table};
 use super::{TOPIC, items, items_with, named, shape, spec};
 
 const METADATA: &str = "__OP VARCHAR, __DELETED BOOLEAN, __SOURCE_TS_MS NUMBER, __POPSINK_TS_MS NUMBER, \
@@ -23,8 +23,7 @@ async fn columns_keep_their_source_names_and_a_known_shape_costs_no_statement() 
 
 #[tokio::test]
 async fn a_column_that_exists_with_another_type_is_returned_as_it_is() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Dynamic));
-    account.table(&spec).await;
+    let (account, spec, _) = with_table(CurrentMode::Dynamic).await;
     let mut other = items();
     other.columns[1].ty = ColumnType::Date;
     assert_eq!(account.process().ensure(&spec, &other).await.columns, items().columns);
@@ -32,8 +31,7 @@ async fn a_column_that_exists_with_another_type_is_returned_as_it_is() {
 
 #[tokio::test]
 async fn two_topics_share_a_table_only_by_configuration() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Dynamic));
-    let first = account.table(&spec).await;
+    let (account, spec, first) = with_table(CurrentMode::Dynamic).await;
     for process in [&first, &account.process()] {
         let error = process.ddl.ensure(&spec, "crm.items", &items_with("OTHER")).await.unwrap_err();
         assert!(!error.is_transient());
@@ -56,8 +54,7 @@ async fn a_table_named_like_another_one_s_changelog_leaves_it_alone() {
 
 #[tokio::test]
 async fn another_suffix_than_the_pipe_s_is_refused() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Dynamic));
-    account.table(&spec).await;
+    let (account, spec, _) = with_table(CurrentMode::Dynamic).await;
     let (process, spec) = (account.process(), TableSpec { append_suffix: "_LOG".into(), ..spec });
     let error = process.ddl.ensure(&spec, TOPIC, &items()).await.unwrap_err();
     assert!(error.to_string().contains("loads ITEMS_APPEND, not ITEMS_LOG"), "{error}");
@@ -107,8 +104,7 @@ async fn under_another_owner_new_columns_are_left_to_schema_evolution() {
     account.admin("ALTER TABLE ITEMS_APPEND ADD COLUMN NOTE VARCHAR").await;
     account.append(&spec, "ID=2, BODY='b', NOTE='n'").await;
     account.sql("ALTER DYNAMIC TABLE ITEMS REFRESH").await;
-    process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY, NOTE").await, "1 a -, 2 b n");
+    assert_eq!(process.refreshed(&spec, "ID, BODY, NOTE").await, "1 a -, 2 b n");
 
     account.admin("ALTER TABLE ITEMS_APPEND SET ENABLE_SCHEMA_EVOLUTION = FALSE").await;
     let error = account.process().ddl.ensure(&spec, TOPIC, &items_with("MORE")).await.unwrap_err();
@@ -155,8 +151,7 @@ async fn a_backfill_leaves_the_table_to_the_first_topic() {
     for topic in ["", TOPIC, ""] {
         process.ddl.ensure(&spec, topic, &shape).await.unwrap();
     }
-    let statements = process.statements();
-    let altered = statements.iter().map(String::as_str).filter(|sql| sql.starts_with("ALTER"));
+    let altered = process.statements().into_iter().filter(|sql| sql.starts_with("ALTER"));
     insta::assert_snapshot!("first_topic", super::statements::script(altered));
     assert_eq!(process.ddl.first_topic(&spec).await.unwrap().unwrap(), TOPIC);
     assert!(account.process().ddl.ensure(&spec, "crm.items", &shape).await.is_err());

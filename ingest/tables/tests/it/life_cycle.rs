@@ -1,10 +1,11 @@
 //! What happens to the dynamic table when settings, the source or the table itself change.
 
+use itertools::Itertools;
 use snowsink_model::{Shape, Traits};
 use snowsink_snowflake::quote::literal;
 use snowsink_tables::{CurrentMode, TableSpec};
 
-use super::account::{Account, Process};
+use super::account::{Account, Process, with_table};
 use super::statements::script;
 use super::{TOPIC, items, items_with, shape, spec};
 
@@ -13,17 +14,16 @@ fn with_late_changes() -> Shape {
 }
 
 /// A refreshed table with the row `1 a`, which turns into `1 reread` if the changelog is read again.
-async fn witnessed() -> (Account, TableSpec, Process) {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Dynamic));
-    let process = account.table(&spec).await;
-    account.plant_witness(&spec).await;
+async fn with_edited_changelog() -> (Account, TableSpec, Process) {
+    let (account, spec, process) = with_table(CurrentMode::Dynamic).await;
+    account.edit_changelog(&spec).await;
     (account, spec, process)
 }
 
 #[tokio::test]
 async fn lag_and_warehouse_change_in_place() {
     for refused in [&[][..], &["SET TARGET_LAG"]] {
-        let (account, spec, process) = witnessed().await;
+        let (account, spec, process) = with_edited_changelog().await;
         account.admin("CREATE WAREHOUSE BIG;\nGRANT USAGE ON WAREHOUSE BIG TO ROLE INGEST").await;
         let spec = TableSpec { target_lag_minutes: 0, warehouse: Some("BIG".into()), ..spec };
         process.refuse(refused);
@@ -36,7 +36,7 @@ async fn lag_and_warehouse_change_in_place() {
 
 #[tokio::test]
 async fn without_a_current_state_the_table_is_neither_managed_nor_dropped() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     let none = TableSpec {
         current: CurrentMode::None,
         change_tracking: false,
@@ -49,13 +49,12 @@ async fn without_a_current_state_the_table_is_neither_managed_nor_dropped() {
     assert_eq!(account.state(&spec, "ID, BODY").await, "1 a");
 
     account.append(&spec, "ID=2, BODY='b', NOTE='n'").await;
-    process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, NOTE").await, "1 -, 2 n");
+    assert_eq!(process.refreshed(&spec, "ID, NOTE").await, "1 -, 2 n");
 }
 
 /// Adds a column while a change waits for its refresh, and returns the statements and the outcome.
 async fn add_a_column(refused: &[&'static str]) -> (Vec<String>, String) {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     account.append(&spec, "ID=2, BODY='b'").await;
     process.refuse(refused);
     process.ensure(&spec, &items_with("NOTE")).await;
@@ -77,21 +76,17 @@ async fn if_create_or_alter_is_refused_a_clone_keeps_the_rows() {
     let (statements, state) = add_a_column(&["CREATE OR ALTER"]).await;
     assert_eq!(state, "1 a -, 2 b -, 3 c n");
 
-    let mut heads: Vec<_> =
-        statements.iter().map(|sql| sql.split("\nREFRESH USING").next().unwrap()).collect();
-    let mut seen = std::collections::HashSet::new();
-    heads.retain(|sql| seen.insert(*sql));
-    insta::assert_snapshot!("new_column", script(heads.into_iter()));
+    let heads = statements.iter().map(|sql| sql.split("\nREFRESH USING").next().unwrap());
+    insta::assert_snapshot!("new_column", script(heads.unique()));
 }
 
 #[tokio::test]
 async fn an_alter_that_set_only_its_comment_is_not_taken_for_done() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     process.fail_alters_halfway();
     process.ensure(&spec, &items_with("NOTE")).await;
     account.append(&spec, "ID=2, BODY='b', NOTE='n'").await;
-    process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY, NOTE").await, "1 a -, 2 b n");
+    assert_eq!(process.refreshed(&spec, "ID, BODY, NOTE").await, "1 a -, 2 b n");
 }
 
 #[tokio::test]
@@ -101,19 +96,18 @@ async fn if_the_clone_is_refused_too_the_table_is_rebuilt() {
 
 #[tokio::test]
 async fn a_changed_key_rebuilds_the_table_and_keeps_its_grants() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     account.admin("CREATE ROLE READER;\nGRANT SELECT ON DYNAMIC TABLE ITEMS TO ROLE READER").await;
     process.ensure(&spec, &shape(&["ID", "BODY"], &["BODY", "ID"])).await;
     account.append(&spec, "ID=1, BODY='b'").await;
-    process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY").await, "1 b, 1 reread");
+    assert_eq!(process.refreshed(&spec, "ID, BODY").await, "1 b, 1 reread");
     let grants = account.admin("SHOW GRANTS ON DYNAMIC TABLE ITEMS").await;
     assert!(grants.iter().any(|grant| grant.get("grantee_name") == Some("READER")));
 }
 
 #[tokio::test]
 async fn a_configured_key_applies_without_a_new_row() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     account.append(&spec, "ID=2, BODY='reread'").await;
     process.refresh(&TableSpec { key: vec!["body".into()], ..spec.clone() }).await;
     assert_eq!(account.state(&spec, "ID, BODY").await, "2 reread");
@@ -145,40 +139,37 @@ async fn a_new_table_is_transient_and_readable_at_once() {
 
 #[tokio::test]
 async fn a_column_that_a_refresh_missed_rebuilds_the_table() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     process.refuse(&["CREATE OR", "SUSPEND"]);
     assert!(process.ddl.ensure(&spec, TOPIC, &items_with("NOTE")).await.unwrap().health.problem.is_some());
     account.append(&spec, "ID=2, BODY='b', NOTE='n'").await;
     account.sql("ALTER DYNAMIC TABLE ITEMS REFRESH").await;
-    account.process().refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY, NOTE").await, "1 reread -, 2 b n");
+    assert_eq!(account.process().refreshed(&spec, "ID, BODY, NOTE").await, "1 reread -, 2 b n");
 }
 
 #[tokio::test]
 async fn a_column_that_disappears_stays_and_is_null_from_then_on() {
-    let (account, spec, _) = witnessed().await;
+    let (account, spec, _) = with_edited_changelog().await;
     let process = account.process();
     process.ensure(&spec, &shape(&["ID"], &["ID"])).await;
     assert_eq!(process.changes(), [""; 0]);
     account.append(&spec, "ID=2").await;
-    process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY").await, "1 a, 2 -");
+    assert_eq!(process.refreshed(&spec, "ID, BODY").await, "1 a, 2 -");
 }
 
 #[tokio::test]
 async fn a_key_whose_type_changes_still_finds_its_rows() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     account.append(&spec, "ID=2, BODY='b'").await;
     process.refresh(&spec).await;
     process.ensure(&spec, &shape(&["ID__2", "BODY"], &["ID__2"])).await;
     account.append(&spec, "ID__2='2', BODY='c', __OP='U'").await;
-    process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY").await, "1 reread, 2 c");
+    assert_eq!(process.refreshed(&spec, "ID, BODY").await, "1 reread, 2 c");
 }
 
 #[tokio::test]
 async fn the_periodic_check_resumes_a_suspended_table() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     account.sql("ALTER DYNAMIC TABLE ITEMS SUSPEND").await;
     assert_eq!(process.ddl.status(&spec).await.unwrap().health.state.unwrap(), "SUSPENDED");
     let health = process.ddl.maintain(&spec).await.unwrap();
@@ -189,7 +180,7 @@ async fn the_periodic_check_resumes_a_suspended_table() {
 #[tokio::test]
 async fn the_periodic_check_recreates_a_table_that_is_lost_or_edited_or_cannot_go_on() {
     for damage in ["lost", "edited", "out of retention"] {
-        let (account, spec, _) = witnessed().await;
+        let (account, spec, _) = with_edited_changelog().await;
         match damage {
             "lost" => drop(account.sql("DROP DYNAMIC TABLE ITEMS").await),
             "edited" => {
@@ -216,7 +207,7 @@ async fn the_periodic_check_recreates_a_table_that_is_lost_or_edited_or_cannot_g
 
 #[tokio::test]
 async fn a_replaced_changelog_costs_the_table_its_rows_only_if_that_is_accepted() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     account.sql("DROP TABLE ITEMS_APPEND").await;
     process.ddl.forget(&spec);
     let problem = process.ddl.ensure(&spec, TOPIC, &items()).await.unwrap().health.problem.unwrap();
@@ -268,18 +259,17 @@ async fn what_is_not_ours_is_left_alone() {
 
 #[tokio::test]
 async fn a_first_late_change_adds_its_rule_in_place() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     account.append(&spec, "ID=2, __OP='D', __SOURCE_TS_MS=9").await;
     process.refresh(&spec).await;
     process.ensure(&spec, &with_late_changes()).await;
     account.append(&spec, "ID=2, BODY='late', __ORDER_HINT='late', __SOURCE_TS_MS=5").await;
-    process.refresh(&spec).await;
-    assert_eq!(account.state(&spec, "ID, BODY").await, "1 a");
+    assert_eq!(process.refreshed(&spec, "ID, BODY").await, "1 a");
 }
 
 #[tokio::test]
 async fn a_refresh_rereads_only_the_keys_of_late_changes() {
-    let (account, spec, process) = witnessed().await;
+    let (account, spec, process) = with_edited_changelog().await;
     process.ensure(&spec, &with_late_changes()).await;
     for change in ["ID=2", "ID=3", "ID=3, __OP='U'"] {
         account.append(&spec, change).await;

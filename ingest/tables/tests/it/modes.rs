@@ -2,7 +2,7 @@
 
 use snowsink_tables::{CurrentMode, TableSpec};
 
-use super::account::Account;
+use super::account::{Account, with_table};
 use super::statements::script;
 use super::{MODES, TOPIC, items, items_with, named, shape, spec};
 
@@ -55,13 +55,12 @@ async fn a_change_of_mode_is_a_rebuild_that_the_plan_shows_first() {
         assert!(steps.iter().zip(&ran).all(|(step, ran)| step.sql.starts_with(ran)), "{ran:?}");
         heads.extend(steps.into_iter().map(|step| step.sql).filter(|sql| !sql.contains('\n')));
 
-        process.refresh(&spec).await;
-        assert_eq!(account.state(&spec, "ID, BODY").await, "1 a");
+        assert_eq!(process.refreshed(&spec, "ID, BODY").await, "1 a");
         assert_eq!(process.ddl.status(&spec).await.unwrap().mode, Some(mode));
         process.changes();
     }
     assert_eq!(account.objects("ITEMS").await, ["T", "T_APPEND", "T_STREAMING"]);
-    insta::assert_snapshot!("mode_changes", script(heads.iter().map(String::as_str)));
+    insta::assert_snapshot!("mode_changes", script(heads));
 }
 
 #[tokio::test]
@@ -70,7 +69,7 @@ async fn rebuild_latest_and_drop_know_each_mode() {
     for mode in MODES {
         let spec = TableSpec { history: true, ..spec(mode) };
         account.table(&spec).await;
-        account.plant_witness(&spec).await;
+        account.edit_changelog(&spec).await;
         let process = account.process();
         process.ddl.rebuild(&spec, false).await.unwrap();
         assert_eq!(account.state(&spec, "ID, BODY").await, "1 reread");
@@ -89,8 +88,7 @@ async fn rebuild_latest_and_drop_know_each_mode() {
 
 #[tokio::test]
 async fn an_idle_table_is_not_merged_and_a_failed_merge_loses_nothing() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Merge));
-    let process = account.table(&spec).await;
+    let (account, spec, process) = with_table(CurrentMode::Merge).await;
     assert!(!process.ddl.merge(&spec).await.unwrap());
     assert_eq!(process.statements().len(), 1);
 
@@ -108,7 +106,7 @@ async fn a_schema_change_with_unmerged_rows_takes_effect_between_merges() {
     for mode in [CurrentMode::Merge, CurrentMode::Task] {
         let spec = named(&format!("{mode:?}"), &spec(mode));
         let process = account.table(&spec).await;
-        account.plant_witness(&spec).await;
+        account.edit_changelog(&spec).await;
         account.append(&spec, "ID=2, BODY='b'").await;
         process.ensure(&spec, &items_with("NOTE")).await;
         account.append(&spec, "ID=3, BODY='c', NOTE='n'").await;
@@ -123,8 +121,7 @@ async fn a_schema_change_with_unmerged_rows_takes_effect_between_merges() {
 
 #[tokio::test]
 async fn a_stale_stream_is_rebuilt_at_the_next_merge_and_the_rows_stay_until_then() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Merge));
-    let process = account.table(&spec).await;
+    let (account, spec, process) = with_table(CurrentMode::Merge).await;
     account.append(&spec, "ID=2, BODY='b'").await;
     let keep = |days| {
         format!(
@@ -153,8 +150,7 @@ async fn a_stale_stream_is_rebuilt_at_the_next_merge_and_the_rows_stay_until_the
 
 #[tokio::test]
 async fn a_stream_about_to_go_stale_is_merged_whatever_the_schedule() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Merge));
-    let process = account.table(&spec).await;
+    let (account, spec, process) = with_table(CurrentMode::Merge).await;
     account.append(&spec, "ID=2, BODY='b'").await;
     process.maintain(&spec).await;
     assert_eq!(account.state(&spec, "ID").await, "1");
@@ -183,15 +179,13 @@ async fn merges_wait_for_a_backfill_in_another_process_until_it_ends_or_lapses()
 
 #[tokio::test]
 async fn a_task_follows_its_schedule_and_runs_unless_it_is_held() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Task));
-    let process = account.table(&spec).await;
+    let (account, spec, process) = with_table(CurrentMode::Task).await;
     let task = async |column| account.show("TASKS", "ITEMS_MERGE", column).await.unwrap();
     process.ddl.hold_merges(&spec, Some(now_ms() + 600_000)).await.unwrap();
     assert_eq!(task("state").await, "suspended");
     process.statements();
     process.ddl.hold_merges(&spec, None).await.unwrap();
-    let statements = process.statements();
-    let altered = statements.iter().map(String::as_str).filter(|sql| sql.starts_with("ALTER"));
+    let altered = process.statements().into_iter().filter(|sql| sql.starts_with("ALTER"));
     insta::assert_snapshot!("release", script(altered));
     assert_eq!(task("state").await, "started");
 
@@ -222,8 +216,7 @@ async fn by_option_a_dropped_column_is_renamed_and_renamed_back() {
 
 #[tokio::test]
 async fn trouble_with_the_history_does_not_stop_the_merges() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Merge));
-    let process = account.table(&spec).await;
+    let (account, spec, process) = with_table(CurrentMode::Merge).await;
     account.sql("CREATE TABLE ITEMS_HISTORY (MINE NUMBER)").await;
     account.append(&spec, "ID=2, BODY='b'").await;
     let error = process.ddl.merge(&TableSpec { history: true, ..spec.clone() }).await.unwrap_err();

@@ -2,7 +2,7 @@
 
 use snowsink_tables::{CurrentMode, Keyless, TableSpec};
 
-use super::account::{Account, Process, is_read};
+use super::account::{Account, Process, is_read, with_table};
 use super::{items, items_with, named, shape, spec};
 
 /// Does what Snowflake's scheduler may do at any moment, with whatever definition it finds.
@@ -15,9 +15,7 @@ async fn scheduled_refresh(account: &Account, spec: &TableSpec) {
 }
 
 async fn assert_settled(account: &Account, spec: &TableSpec, columns: &str, state: &str) {
-    let process = account.process();
-    process.refresh(spec).await;
-    assert_eq!(account.state(spec, columns).await, state, "{}", spec.table);
+    assert_eq!(account.process().refreshed(spec, columns).await, state, "{}", spec.table);
 }
 
 async fn assert_nothing_is_left_over(account: &Account, spec: &TableSpec) {
@@ -175,8 +173,7 @@ async fn two_processes_cannot_both_claim_a_table_for_different_topics() {
 
 #[tokio::test]
 async fn a_table_that_waits_holds_up_neither_others_nor_its_own_known_rows() {
-    let (account, spec) = (Account::start().await, spec(CurrentMode::Dynamic));
-    let process = account.table(&spec).await;
+    let (_account, spec, process) = with_table(CurrentMode::Dynamic).await;
     let waiting = process.interrupt(0, process.ddl.rebuild(&spec, false)).await;
     process.ensure(&spec, &items()).await;
     process.ensure(&named("OTHER", &spec), &items()).await;

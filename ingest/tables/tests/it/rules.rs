@@ -43,8 +43,7 @@ async fn assert_state(spec: TableSpec, changes: &[&str], columns: &str, expected
                 process.refresh(spec).await;
             }
         }
-        process.refresh(spec).await;
-        assert_eq!(account.state(spec, columns).await, expected, "{}", spec.table);
+        assert_eq!(process.refreshed(spec, columns).await, expected, "{}", spec.table);
     }
 }
 
@@ -140,7 +139,7 @@ async fn an_unchanged_column_keeps_its_last_real_value() {
 async fn a_retyped_field_has_its_value_in_one_column() {
     let unchanged = r#"ID=2, __OP='U', __UNCHANGED=PARSE_JSON('["BODY__2"]')"#;
     let changes = ["ID=1, BODY='old'", "ID=1, BODY__2='new'", "ID=2, BODY='kept'", unchanged];
-    assert_state(spec(CurrentMode::Dynamic), &changes, "ID, BODY", "1 new, 2 kept").await;
+    assert_rows(&changes, "1 new, 2 kept").await;
 }
 
 #[tokio::test]

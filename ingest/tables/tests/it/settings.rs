@@ -44,9 +44,8 @@ fn merges_follow_the_schedule_in_its_time_zone() {
         let (schedule, time_zone) = (schedule.map(String::from), Some("Europe/Paris".into()));
         let spec = TableSpec { schedule, time_zone, ..spec(CurrentMode::Merge) };
         let now_ms = now.parse::<Timestamp>().unwrap().as_millisecond();
-        Timestamp::from_millisecond(Ddl::new(EmptyAccount).next_merge(&spec, now_ms).unwrap())
-            .unwrap()
-            .to_string()
+        let next_ms = Ddl::new(EmptyAccount).next_merge(&spec, now_ms).unwrap();
+        Timestamp::from_millisecond(next_ms).unwrap().to_string()
     };
     // 27 March 2026 is a Friday, and summer time starts that weekend.
     let office_hours = Some("* * 9-17 ? * MON-FRI");

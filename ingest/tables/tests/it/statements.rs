@@ -1,5 +1,7 @@
 //! The SQL for a new table, so that a change to it shows in review. tests/test_statements.py parses these snapshots.
 
+use std::fmt::Display;
+
 use snowsink_model::{Shape, Traits};
 use snowsink_snowflake::{Error, ObjectName, Rows};
 use snowsink_tables::{CurrentMode, Ddl, Deletes, Execute, Keyless, Order, TableSpec};
@@ -24,8 +26,8 @@ async fn planned(spec: &TableSpec, shape: &Shape, skip: usize) -> String {
 }
 
 /// Statements as one text, without what differs from run to run.
-pub fn script<'a>(statements: impl Iterator<Item = &'a str>) -> String {
-    let mut text = statements.map(|sql| format!("{sql};\n\n")).collect::<String>();
+pub fn script(statements: impl IntoIterator<Item = impl Display>) -> String {
+    let mut text = statements.into_iter().map(|sql| format!("{sql};\n\n")).collect::<String>();
     for field in ["\"build\":\"", "\"sql\":\"", "\"shown\":\"", "\"changelog\":\"1", "__CLONE_"] {
         let mut parts = text.split(field);
         let first = parts.next().unwrap().to_string();
@@ -43,27 +45,24 @@ async fn dynamic_table() {
 }
 
 #[tokio::test]
-async fn toast_and_truncates() {
-    let traits = Traits { truncates: true, placeholders: ["BODY".into()].into(), ..Traits::default() };
-    insta::assert_snapshot!(planned(&spec(CurrentMode::Dynamic), &Shape { traits, ..items() }, 2).await);
-}
-
-#[tokio::test]
-async fn resends_and_key_updates() {
-    let (placeholders, placeholders_across_keys) = (["BODY".into()].into(), true);
-    let traits = Traits {
-        late_changes: true,
-        key_updates: true,
-        placeholders,
-        placeholders_across_keys,
-        ..Traits::default()
-    };
-    insta::assert_snapshot!(planned(&spec(CurrentMode::Task), &Shape { traits, ..items() }, 2).await);
-}
-
-#[tokio::test]
-async fn copies() {
-    insta::assert_snapshot!(planned(&spec(CurrentMode::Dynamic), &shape(&["URL"], &[]), 2).await);
+async fn each_rule_and_option() {
+    let (dynamic, task) = (spec(CurrentMode::Dynamic), spec(CurrentMode::Task));
+    let counted = TableSpec { keyless: Keyless::Count, ..dynamic.clone() };
+    let soft = TableSpec { deletes: Deletes::Soft, order: Order::Log, shared: true, ..task.clone() };
+    let history = TableSpec { history: true, target_lag_minutes: 0, ..spec(CurrentMode::DynamicQuery) };
+    let toast = Traits { placeholders: ["BODY".into()].into(), ..Traits::default() };
+    let truncates = Traits { truncates: true, ..toast.clone() };
+    let resends = Traits { late_changes: true, key_updates: true, placeholders_across_keys: true, ..toast };
+    for (name, spec, shape) in [
+        ("toast_and_truncates", &dynamic, Shape { traits: truncates, ..items() }),
+        ("resends_and_key_updates", &task, Shape { traits: resends, ..items() }),
+        ("copies", &dynamic, shape(&["URL"], &[])),
+        ("counted_rows", &counted, shape(&["URL"], &[])),
+        ("task_with_soft_deletes_in_log_order", &soft, items()),
+        ("query_with_history", &history, items()),
+    ] {
+        insta::assert_snapshot!(name, planned(spec, &shape, 2).await);
+    }
 }
 
 #[tokio::test]
@@ -73,25 +72,6 @@ async fn a_plain_table_of_2000_columns_has_one_window_and_under_a_megabyte_of_sq
     let sql = planned(&spec(CurrentMode::Dynamic), &shape(&columns, &["ID"]), 2).await;
     assert!(sql.len() < 1_000_000, "{}", sql.len());
     assert_eq!(sql.matches(" OVER (").count(), 1);
-}
-
-#[tokio::test]
-async fn task_with_soft_deletes_in_log_order() {
-    let spec =
-        TableSpec { deletes: Deletes::Soft, order: Order::Log, shared: true, ..spec(CurrentMode::Task) };
-    insta::assert_snapshot!(planned(&spec, &items(), 2).await);
-}
-
-#[tokio::test]
-async fn counted_rows() {
-    let spec = TableSpec { keyless: Keyless::Count, ..spec(CurrentMode::Dynamic) };
-    insta::assert_snapshot!(planned(&spec, &shape(&["URL"], &[]), 2).await);
-}
-
-#[tokio::test]
-async fn query_with_history() {
-    let spec = TableSpec { history: true, target_lag_minutes: 0, ..spec(CurrentMode::DynamicQuery) };
-    insta::assert_snapshot!(planned(&spec, &items(), 2).await);
 }
 
 #[tokio::test]

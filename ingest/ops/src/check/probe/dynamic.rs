@@ -7,7 +7,9 @@ use snowsink_snowflake::Error;
 use snowsink_tables::queries::probes::{self, DynamicTable};
 
 use super::scratch::Finding::{Breaks, Differs, Untested};
-use super::scratch::{Judge, Outcome, Scratch, expect};
+use super::scratch::{Consequence, Judge, NEEDS_REBUILDS, Outcome, Scratch};
+
+const KINDS: &str = "DYNAMIC TABLES";
 
 /// A source with one row, and a dynamic table that has merged it.
 struct Pair<'a> {
@@ -38,30 +40,13 @@ impl<'a> Pair<'a> {
         self.scratch.select(probes::select("ID, GENERATION", &self.dynamic.table)).await
     }
 
-    async fn shown(&self, column: &str) -> Result<String, Error> {
-        Ok(self
-            .scratch
-            .show("DYNAMIC TABLES")
-            .await?
-            .iter()
-            .find_map(|row| row.get(column))
-            .unwrap_or_default()
-            .into())
-    }
-
     /// After row 2 has come and the table has been defined anew.
-    async fn has_gone_on(&self, refused: &str) -> Outcome {
-        self.refresh().await.or_else_it(Breaks, refused)?;
+    async fn has_gone_on(&self, refused: Consequence<'_>) -> Outcome {
+        self.refresh().await.or_else_it(refused)?;
+        let starts_over = Differs("The rows are right, and each new column costs a rebuild");
         match &*self.rows().await? {
-            "1,2; 2,2" => Err(Differs(
-                "the refresh started over. The rows are right, and each new column costs a rebuild".into(),
-            )),
-            found => expect(
-                found,
-                "1,1; 2,2",
-                Breaks,
-                "Run `snowsink rebuild` whenever a table has gained a column",
-            ),
+            "1,2; 2,2" => Err(starts_over.because("the refresh started over")),
+            found => NEEDS_REBUILDS.unless_equal(found, "1,1; 2,2"),
         }
     }
 }
@@ -70,90 +55,69 @@ pub async fn alter_continues(scratch: &Scratch) -> Outcome {
     let pair = Pair::new(scratch).await?;
     pair.insert(2).await?;
     let defined = scratch.sql(pair.dynamic.create_or_alter()).await;
-    defined.or_else_it(Differs, "snowsink adds columns through a clone, or else by a rebuild")?;
+    defined.or_else_it(Differs("snowsink adds columns through a clone, or else by a rebuild"))?;
     if pair.rows().await.is_ok_and(|rows| rows == "1,1; 2,1") {
         return Err(Untested("a scheduled refresh came in between".into()));
     }
-    pair.has_gone_on("Run `snowsink rebuild` whenever a table has gained a column").await
+    pair.has_gone_on(NEEDS_REBUILDS).await
 }
 
 pub async fn clone_backfill(scratch: &Scratch) -> Outcome {
-    const REFUSED: &str = "If CREATE OR ALTER is refused too, each new column costs a rebuild";
+    let refused = Differs("If CREATE OR ALTER is refused too, each new column costs a rebuild");
+    let fails =
+        Breaks("That matters only if CREATE OR ALTER is refused; `snowsink rebuild` then repairs a table");
     let (pair, clone) = (Pair::new(scratch).await?, scratch.name("CLONE"));
     scratch.sql(pair.dynamic.suspend()).await?;
-    let refreshed =
-        scratch.show("DYNAMIC TABLES").await?.iter().find_map(|row| row.timestamp_ms("data_timestamp"));
-    let refreshed = refreshed.and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok());
-    let refreshed = refreshed.ok_or(Untested("SHOW gives no data_timestamp".into()))?;
+    let refreshed_ms = scratch.show(KINDS).await?.iter().find_map(|row| row.timestamp_ms("data_timestamp"));
+    let refreshed_ms = refreshed_ms.ok_or(Untested("SHOW gives no data_timestamp".into()))?;
     pair.insert(2).await?;
-    scratch.sql(probes::create_clone(&clone, &scratch.spec.table)).await.or_else_it(Differs, REFUSED)?;
+    scratch.sql(probes::create_clone(&clone, &scratch.spec.table)).await.or_else_it(refused)?;
     scratch.sql(probes::add_column(&clone)).await?;
-    scratch.sql(pair.dynamic.replace_from(&clone, refreshed)).await.or_else_it(Differs, REFUSED)?;
-    pair.has_gone_on(
-        "That matters only if CREATE OR ALTER is refused; `snowsink rebuild` then repairs a table",
-    )
-    .await
+    scratch.sql(pair.dynamic.replace_from(&clone, refreshed_ms)).await.or_else_it(refused)?;
+    pair.has_gone_on(fails).await
 }
 
 pub async fn alter_lag(scratch: &Scratch) -> Outcome {
     let pair = Pair::new(scratch).await?;
     for statement in pair.dynamic.set_lag_and_warehouse() {
-        scratch.sql(statement).await.or_else_it(Differs, "snowsink uses CREATE OR ALTER instead")?;
+        scratch.sql(statement).await.or_else_it(Differs("snowsink uses CREATE OR ALTER instead"))?;
     }
-    expect(
-        &pair.shown("target_lag").await?.to_uppercase(),
-        "DOWNSTREAM",
-        Breaks,
-        "Run `snowsink rebuild` after changing the lag",
-    )
+    let lag = scratch.shown(KINDS, "target_lag").await?.to_uppercase();
+    Breaks("Run `snowsink rebuild` after changing the lag").unless_equal(&lag, "DOWNSTREAM")
 }
 
 pub async fn alter_comment(scratch: &Scratch) -> Outcome {
-    const CONSEQUENCE: &str = "The rows are right, but each periodic check shows an error";
-    let pair = Pair::new(scratch).await?;
-    scratch
-        .sql(probes::set_comment("DYNAMIC TABLE", &pair.dynamic.table, "changed"))
-        .await
-        .or_else_it(Differs, CONSEQUENCE)?;
-    expect(&pair.shown("comment").await?, "changed", Differs, CONSEQUENCE)
+    let consequence = Differs("The rows are right, but each periodic check shows an error");
+    let table = Pair::new(scratch).await?.dynamic.table;
+    scratch.sql(probes::set_comment("DYNAMIC TABLE", &table, "changed")).await.or_else_it(consequence)?;
+    consequence.unless_equal(&scratch.shown(KINDS, "comment").await?, "changed")
 }
 
 pub async fn upstream_column(scratch: &Scratch) -> Outcome {
     let pair = Pair::new(scratch).await?;
     scratch.sql(probes::add_column(&pair.dynamic.source)).await?;
     pair.insert(2).await?;
-    pair.refresh()
-        .await
-        .or_else_it(Differs, "snowsink defines the table anew at once, so at most one refresh fails")?;
-    expect(
-        &pair.rows().await?,
-        "1,1; 2,1",
-        Breaks,
-        "Run `snowsink rebuild` whenever a table has gained a column",
-    )
+    let refused = Differs("snowsink defines the table anew at once, so at most one refresh fails");
+    pair.refresh().await.or_else_it(refused)?;
+    NEEDS_REBUILDS.unless_equal(&pair.rows().await?, "1,1; 2,1")
 }
 
 pub async fn refresh_waits(scratch: &Scratch) -> Outcome {
+    let consequence =
+        Differs("It may be chance. Otherwise the warehouse runs more often than the lag suggests");
     let pair = Pair::new(scratch).await?;
     pair.insert(2).await?;
     tokio::time::sleep(Duration::from_secs(1)).await;
-    expect(
-        &pair.rows().await?,
-        "1,1",
-        Differs,
-        "It may be chance. Otherwise the warehouse runs more often than the lag suggests",
-    )
+    consequence.unless_equal(&pair.rows().await?, "1,1")
 }
 
 pub async fn scheduling_state(scratch: &Scratch) -> Outcome {
     let pair = Pair::new(scratch).await?;
-    let running = pair.shown("scheduling_state").await?;
+    let running = scratch.shown(KINDS, "scheduling_state").await?;
     scratch.sql(pair.dynamic.suspend()).await?;
-    let suspended = pair.shown("scheduling_state").await?;
-    if !suspended.to_uppercase().contains("SUSPENDED") {
-        return Err(Breaks(format!(
-            "a suspended table shows as [{suspended}], so snowsink would not resume it"
-        )));
+    let shown = scratch.shown(KINDS, "scheduling_state").await?;
+    if !shown.to_uppercase().contains("SUSPENDED") {
+        return Err(Breaks(format!("a suspended table shows as [{shown}], so snowsink would not resume it")));
     }
-    expect(&running, "RUNNING", Differs, "That does no harm")
+    Differs("That does no harm").unless_equal(&running, "RUNNING")
 }

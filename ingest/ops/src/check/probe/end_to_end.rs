@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 use snowsink_decode::{DecodeOptions, Decoder, Origin, Record, Schemas};
 use snowsink_snowflake::OpenOptions;
@@ -10,7 +11,7 @@ use snowsink_tables::queries::probes;
 use snowsink_tables::{CurrentMode, Ddl, TableSpec};
 
 use super::scratch::Finding::{Breaks, Differs, Untested};
-use super::scratch::{Finding, Judge, Outcome, Scratch, expect};
+use super::scratch::{Consequence, Judge, Outcome, Scratch};
 
 const TOPIC: &str = "probe";
 const UNCHANGED: &str = "__debezium_unavailable_value";
@@ -37,19 +38,15 @@ struct Table<'a> {
     offset: i64,
 }
 
-fn untested(problem: impl ToString) -> Finding {
-    Untested(problem.to_string())
-}
-
 impl<'a> Table<'a> {
     /// With the first changes merged. A refusal of the current-state table is `refused`.
-    async fn new(scratch: &'a Scratch, spec: TableSpec, refused: fn(String) -> Finding) -> Outcome<Self> {
+    async fn new(scratch: &'a Scratch, spec: TableSpec, refused: Consequence<'_>) -> Outcome<Self> {
         scratch.warehouse()?;
         let origin = Origin { topic: TOPIC.into(), ..Origin::default() };
         let decoder = Decoder::new(Arc::new(DecodeOptions::default()), origin, &[], Schemas::default());
         let mut table = Self { scratch, spec, ddl: Ddl::new(scratch.session.sql()), decoder, offset: 0 };
         table.load(FIRST).await?;
-        table.ddl.refresh(&table.spec).await.or_else_it(refused, ANOTHER_MODE)?;
+        table.ddl.refresh(&table.spec).await.or_else_it(refused)?;
         Ok(table)
     }
 
@@ -63,28 +60,23 @@ impl<'a> Table<'a> {
                 _ => (Value::Null, row),
             };
             let source = json!({ "connector": "postgresql", "ts_ms": position, "lsn": position });
-            let (key, value) = (
-                json!({ "id": id }).to_string(),
-                json!({ "before": before, "after": after, "source": source, "op": op }).to_string(),
-            );
-            let key = (op != "t").then_some(key.as_bytes());
-            let record = Record {
+            let key = (op != "t").then(|| json!({ "id": id }).to_string());
+            let value = json!({ "before": before, "after": after, "source": source, "op": op }).to_string();
+            let (key, value) = (key.as_deref().map(str::as_bytes), Some(value.as_bytes()));
+            self.decoder.push(&Record {
                 offset: self.offset,
                 timestamp_ms: None,
                 key,
-                value: Some(value.as_bytes()),
+                value,
                 headers: &(),
-            };
-            self.decoder.push(&record).map_err(untested)?;
+            })?;
         }
         let batch = self.decoder.finish();
-        self.ddl
-            .ensure(&self.spec, TOPIC, &batch.shape)
-            .await
-            .or_else_it(Breaks, "No changelog can be made")?;
+        let ensured = self.ddl.ensure(&self.spec, TOPIC, &batch.shape).await;
+        ensured.or_else_it(Breaks("No changelog can be made"))?;
         let mut channel = self.scratch.open(OpenOptions::default()).await?;
         let mut encoder = Encoder::new(self.scratch.session.sql().binary_format().await?);
-        for body in encoder.encode(&batch.rows, jiff::Timestamp::now().as_millisecond()).map_err(untested)? {
+        for body in encoder.encode(&batch.rows, jiff::Timestamp::now().as_millisecond())? {
             let token = body.last_offset.to_string();
             channel.send(&channel.request_of(&token, body.bytes.into(), body.uncompressed_len)).await?;
         }
@@ -98,44 +90,39 @@ impl<'a> Table<'a> {
     async fn ends_right(mut self) -> Outcome {
         for (changes, result) in [(SECOND, RESULT), (THIRD, LAST_RESULT)] {
             self.load(changes).await?;
-            self.ddl.refresh(&self.spec).await.or_else_it(Breaks, ANOTHER_MODE)?;
-            expect(&self.rows().await?, result, Breaks, ANOTHER_MODE)?;
+            self.ddl.refresh(&self.spec).await.or_else_it(Breaks(ANOTHER_MODE))?;
+            Breaks(ANOTHER_MODE).unless_equal(&self.rows().await?, result)?;
         }
         Ok(())
     }
 }
 
 pub async fn refresh_query(scratch: &Scratch) -> Outcome {
-    Table::new(scratch, scratch.spec.clone(), Breaks).await?.ends_right().await
+    Table::new(scratch, scratch.spec.clone(), Breaks(ANOTHER_MODE)).await?.ends_right().await
 }
 
 pub async fn incremental_query(scratch: &Scratch) -> Outcome {
     let spec = TableSpec { current: CurrentMode::DynamicQuery, history: true, ..scratch.spec.clone() };
-    Table::new(scratch, spec, Breaks).await?.ends_right().await
+    Table::new(scratch, spec, Breaks(ANOTHER_MODE)).await?.ends_right().await
 }
 
 pub async fn stable_text(scratch: &Scratch) -> Outcome {
-    let table = Table::new(scratch, scratch.spec.clone(), Untested).await?;
+    let table = Table::new(scratch, scratch.spec.clone(), Untested(ANOTHER_MODE)).await?;
     // As a new process would see it.
     let (steps, _) = Ddl::new(scratch.session.sql()).plan(&table.spec, None).await?;
-    let actions: Vec<_> = steps.into_iter().map(|step| step.action).collect();
-    expect(
-        &actions.join("; "),
-        "",
-        Breaks,
-        &format!("Each periodic check would do that without need. {ANOTHER_MODE}"),
-    )
+    let actions = steps.iter().map(|step| &step.action).join("; ");
+    Breaks(&*format!("Each periodic check would do that without need. {ANOTHER_MODE}"))
+        .unless_equal(&actions, "")
 }
 
 pub async fn lost_changes(scratch: &Scratch) -> Outcome {
-    const CONSEQUENCE: &str =
-        "A table that was suspended for longer than the retention needs `snowsink rebuild`";
-    let mut table = Table::new(scratch, scratch.spec.clone(), Untested).await?;
+    let consequence = "A table that was suspended for longer than the retention needs `snowsink rebuild`";
+    let mut table = Table::new(scratch, scratch.spec.clone(), Untested(ANOTHER_MODE)).await?;
     table.load(SECOND).await?;
     // Retention cannot be made to pass, but a gap in change tracking loses changes in the same way.
     for is_on in [false, true] {
         scratch.sql(probes::set_change_tracking(&table.spec.changelog(), is_on)).await?;
     }
-    table.ddl.refresh(&table.spec).await.or_else_it(Differs, CONSEQUENCE)?;
-    expect(&table.rows().await?, RESULT, Breaks, CONSEQUENCE)
+    table.ddl.refresh(&table.spec).await.or_else_it(Differs(consequence))?;
+    Breaks(consequence).unless_equal(&table.rows().await?, RESULT)
 }

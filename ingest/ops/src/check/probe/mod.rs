@@ -43,7 +43,7 @@ const PROBES: &[Probe] = probes! {
     "body-size", [], streaming::body_size, "a request of nearly 4 MB, and 16 MB before compression, loads";
     "resend", [], streaming::resend, "a request that is sent twice is stored once";
     "reopen", [], streaming::reopen, "an open fences the last writer, and the token that it shows is final";
-    "patient-open", [], streaming::patient_open, "an open can be told to wait for uncommitted rows";
+    "patient-open", [], streaming::open_waits_for_commit, "an open can be told to wait for uncommitted rows";
     "rejected-rows", [], streaming::rejected_rows, "a row that does not cast is counted, and the others load";
     "live-changelog", [], streaming::live_changelog, "new comments leave channels valid";
     "refresh-query", [Dynamic], end_to_end::refresh_query, "snowsink's own dynamic table ends with the right rows";
@@ -69,51 +69,60 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     PROBES.iter().map(|probe| probe.name)
 }
 
-/// Runs the probes of these `names`, or all, in the default schema. `modes` are those in use.
-pub async fn run(
-    report: &mut Report,
-    deployment: &Deployment,
-    role: &str,
-    modes: &[CurrentMode],
-    names: &[String],
-    mut interrupt: impl AsyncFnMut(),
-) -> Result<()> {
-    let scratch = Scratch::new(deployment);
-    tracing::info!("probing as {role}, in scratch objects named {}_*", scratch.spec.table.name);
-    let chosen = PROBES
-        .iter()
-        .enumerate()
-        .filter(|(_, probe)| names.is_empty() || names.iter().any(|name| name == probe.name));
-    let is_interrupted = std::cell::Cell::new(false);
-    // Probes under way are left to end, as a statement in flight could create an object after the clean-up.
-    let chosen = chosen.take_while(|_| !is_interrupted.get());
-    let outcomes = stream::iter(chosen)
-        .map(async |(number, probe)| (probe, (probe.run)(&scratch.for_probe(number)).await));
-    let mut outcomes = outcomes.buffered(PROBES_AT_ONCE);
-    loop {
-        tokio::select! {
-            next = outcomes.next() => match next {
-                Some((probe, outcome)) => probe.report(report, outcome, modes),
-                None => break,
-            },
-            () = interrupt() => match is_interrupted.replace(true) {
-                false => tracing::info!("stopping after the probes under way; a second signal cleans up at once"),
-                true => break,
-            },
+/// What the probes need to know of the checks.
+pub struct Checked {
+    /// `None` if signing in failed.
+    pub(super) role: Option<String>,
+    /// Those in use.
+    pub(super) modes: Vec<CurrentMode>,
+}
+
+impl Checked {
+    /// Runs the probes of these `names`, or all, in the default schema. When `interrupt` completes, no more are
+    /// started; when it does so again, those under way are abandoned.
+    pub async fn probe(
+        &self,
+        deployment: &Deployment,
+        names: &[String],
+        mut interrupt: impl AsyncFnMut(),
+        report: &mut Report,
+    ) -> Result<()> {
+        let Some(role) = &self.role else {
+            report.add(Level::Skip, "probe", "it needs to sign in");
+            return Ok(());
+        };
+        let scratch = Scratch::new(deployment);
+        tracing::info!("probing as {role}, in scratch objects named {}_*", scratch.spec.table.name);
+        let is_chosen = |probe: &Probe| names.is_empty() || names.iter().any(|name| name == probe.name);
+        let chosen = PROBES.iter().enumerate().filter(|(_, probe)| is_chosen(probe));
+        let is_interrupted = std::cell::Cell::new(false);
+        // Probes under way are left to end, as a statement in flight could create an object after the clean-up.
+        let chosen = chosen.take_while(|_| !is_interrupted.get());
+        let outcomes = stream::iter(chosen)
+            .map(async |(number, probe)| (probe, (probe.run)(&scratch.for_probe(number)).await));
+        let mut outcomes = outcomes.buffered(PROBES_AT_ONCE);
+        loop {
+            tokio::select! {
+                next = outcomes.next() => match next {
+                    Some((probe, outcome)) => probe.report(report, outcome, &self.modes),
+                    None => break,
+                },
+                () = interrupt() => match is_interrupted.replace(true) {
+                    false => tracing::info!("stopping after the probes under way; a second signal cleans up at once"),
+                    true => break,
+                },
+            }
         }
-    }
-    drop(outcomes);
-    match scratch.clean_up().await {
-        Ok(count) => report.ok("probe", format!("its {count} scratch object(s) are dropped")),
-        Err(error) => {
-            report.fail("probe", format!("scratch objects may be left: {error}"));
-            report.fix(format!("drop all whose names start with {}", scratch.spec.table));
+        drop(outcomes);
+        match scratch.clean_up().await {
+            Ok(count) => report.ok("probe", format!("its {count} scratch object(s) are dropped")),
+            Err(error) => {
+                report.fail("probe", format!("scratch objects may be left: {error}"));
+                report.fix(format!("drop all whose names start with {}", scratch.spec.table));
+            }
         }
+        if is_interrupted.get() { Err(Error::Interrupted) } else { Ok(()) }
     }
-    if is_interrupted.get() {
-        return Err(Error::Interrupted);
-    }
-    Ok(())
 }
 
 impl Probe {

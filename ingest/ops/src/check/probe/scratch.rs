@@ -1,10 +1,12 @@
 //! What the probes share: scratch names, statements, channels, and the way to say what they found.
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use backon::{ConstantBuilder, Retryable};
+use itertools::Itertools;
 use snowsink_snowflake::{
-    Append, ChannelStatus, Connection, Error, ObjectName, OpenOptions, Remedy, Rows, Session,
+    Append, ChannelStatus, Connection, Error, ObjectName, OpenOptions, Remedy, Row, Rows, Session,
 };
 use snowsink_tables::queries::probes;
 use snowsink_tables::{DdlError, TableSpec};
@@ -19,58 +21,68 @@ const CHANNEL: &str = "PROBE";
 /// A missing privilege or warehouse, which says nothing about an assumption.
 const NOT_ALLOWED: [&str; 3] = ["003001", "000606", "002043"];
 
-pub enum Finding {
+#[derive(Clone, Copy)]
+pub enum Finding<Text = String> {
     /// Snowflake behaves otherwise, and snowsink copes.
-    Differs(String),
+    Differs(Text),
     /// Snowflake behaves otherwise, and the user must act.
-    Breaks(String),
-    Untested(String),
+    Breaks(Text),
+    Untested(Text),
+}
+
+/// What it means for the user if an assumption is wrong.
+pub type Consequence<'a> = Finding<&'a str>;
+
+pub const NEEDS_REBUILDS: Consequence =
+    Finding::Breaks("Run `snowsink rebuild` whenever a table has gained a column");
+
+impl Consequence<'_> {
+    pub fn because(self, evidence: impl Display) -> Finding {
+        match self {
+            Self::Differs(text) => Finding::Differs(format!("{evidence}. {text}")),
+            Self::Breaks(text) => Finding::Breaks(format!("{evidence}. {text}")),
+            Self::Untested(text) => Finding::Untested(format!("{evidence}. {text}")),
+        }
+    }
+
+    pub fn unless_equal(self, found: &str, wanted: &str) -> Outcome {
+        match found == wanted {
+            true => Ok(()),
+            false => Err(self.because(format!("found [{found}] in place of [{wanted}]"))),
+        }
+    }
 }
 
 pub type Outcome<T = ()> = Result<T, Finding>;
 
 /// Outside of [`Judge::or_else_it`], an error is one of the experiment's set-up.
-impl From<Error> for Finding {
-    fn from(error: Error) -> Self {
-        Self::Untested(error.to_string())
-    }
-}
-
-impl From<DdlError> for Finding {
-    fn from(error: DdlError) -> Self {
+impl<E: std::error::Error> From<E> for Finding {
+    fn from(error: E) -> Self {
         Self::Untested(error.to_string())
     }
 }
 
 /// Marks the step that an assumption is about.
 pub trait Judge<T> {
-    fn or_else_it(self, finding: fn(String) -> Finding, consequence: &str) -> Outcome<T>;
+    fn or_else_it(self, consequence: Consequence) -> Outcome<T>;
 }
 
 impl<T> Judge<T> for Result<T, Error> {
-    fn or_else_it(self, finding: fn(String) -> Finding, consequence: &str) -> Outcome<T> {
+    fn or_else_it(self, consequence: Consequence) -> Outcome<T> {
         self.map_err(|error| {
             let is_no_answer = error.remedy() == Remedy::Retry
                 || error.sql_code().is_some_and(|code| NOT_ALLOWED.contains(&code));
-            if is_no_answer { error.into() } else { finding(format!("{error}. {consequence}")) }
+            if is_no_answer { error.into() } else { consequence.because(error) }
         })
     }
 }
 
 impl<T> Judge<T> for Result<T, DdlError> {
-    fn or_else_it(self, finding: fn(String) -> Finding, consequence: &str) -> Outcome<T> {
+    fn or_else_it(self, consequence: Consequence) -> Outcome<T> {
         match self {
-            Err(DdlError::Statement { cause, .. }) => Err(cause).or_else_it(finding, consequence),
+            Err(DdlError::Statement { cause, .. }) => Err(cause).or_else_it(consequence),
             other => Ok(other?),
         }
-    }
-}
-
-pub fn expect(found: &str, wanted: &str, finding: fn(String) -> Finding, consequence: &str) -> Outcome {
-    if found == wanted {
-        Ok(())
-    } else {
-        Err(finding(format!("found [{found}] in place of [{wanted}]. {consequence}")))
     }
 }
 
@@ -86,19 +98,15 @@ impl Scratch {
     pub fn new(deployment: &Deployment) -> Self {
         let defaults = deployment.router.default_spec();
         let name = format!("SNOWSINK_PROBE_{:012X}", Uuid::new_v4().as_u128() >> 80);
-        let spec = TableSpec {
-            warehouse: defaults.warehouse.clone(),
-            ..TableSpec::new(defaults.table.sibling(name))
-        };
+        let spec =
+            TableSpec { warehouse: defaults.warehouse, ..TableSpec::new(defaults.table.sibling(name)) };
         Self { session: deployment.session.clone(), connection: deployment.connection.clone(), spec }
     }
 
     /// One probe's own part of the names.
     pub fn for_probe(&self, number: usize) -> Self {
-        Self {
-            spec: TableSpec { table: self.name(&format!("{number:02}")), ..self.spec.clone() },
-            ..self.clone()
-        }
+        let spec = TableSpec { table: self.name(&format!("{number:02}")), ..self.spec.clone() };
+        Self { spec, ..self.clone() }
     }
 
     pub fn name(&self, suffix: &str) -> ObjectName {
@@ -116,10 +124,8 @@ impl Scratch {
     /// The result as text, with commas between values and semicolons between rows.
     pub async fn select(&self, query: String) -> Result<String, Error> {
         let rows = self.sql(query).await?;
-        let row = |row: snowsink_snowflake::Row<'_>| {
-            row.texts().map(|cell| cell.unwrap_or("NULL".into())).collect::<Vec<_>>().join(",")
-        };
-        Ok(rows.iter().map(row).collect::<Vec<_>>().join("; "))
+        let row = |row: Row<'_>| row.texts().map(|cell| cell.unwrap_or("NULL".into())).join(",");
+        Ok(rows.iter().map(row).join("; "))
     }
 
     /// The scratch objects of one kind, such as `TABLES`.
@@ -127,18 +133,19 @@ impl Scratch {
         self.sql(probes::show(kinds, &self.spec.table)).await
     }
 
+    /// One column of what SHOW says of the first scratch object of a kind.
+    pub async fn shown(&self, kinds: &str, column: &str) -> Result<String, Error> {
+        Ok(self.show(kinds).await?.iter().find_map(|row| row.get(column)).unwrap_or_default().into())
+    }
+
     /// Goes by the names, so that it also finds what a failed probe has left.
     pub async fn clean_up(&self) -> Result<usize, Error> {
-        let (mut dropped, mut failure) = (0, None);
+        let (prefix, mut dropped, mut failure) = (&self.spec.table, 0, None);
         for kind in ["DYNAMIC TABLE", "STREAM", "PIPE", "TABLE"] {
             let shown = self.show(&format!("{kind}S")).await?;
-            for name in shown
-                .iter()
-                .filter_map(|row| row.get("name"))
-                .filter(|name| name.starts_with(&self.spec.table.name))
-            {
-                failure =
-                    failure.or(self.sql(probes::drop(kind, &self.spec.table.sibling(name))).await.err());
+            let names = shown.iter().filter_map(|row| row.get("name"));
+            for name in names.filter(|name| name.starts_with(&prefix.name)) {
+                failure = failure.or(self.sql(probes::drop(kind, &prefix.sibling(name))).await.err());
                 dropped += 1;
             }
         }
@@ -167,8 +174,7 @@ pub struct Channel<'a> {
 
 impl Channel<'_> {
     pub fn request(&self, token: &str, ndjson: &str) -> Outcome<Append> {
-        let body = zstd::bulk::compress(ndjson.as_bytes(), 1)
-            .map_err(|error| Finding::Untested(error.to_string()))?;
+        let body = zstd::bulk::compress(ndjson.as_bytes(), 1)?;
         Ok(self.request_of(token, body, ndjson.len()))
     }
 
@@ -198,19 +204,19 @@ impl Channel<'_> {
 
     pub async fn wait_for(&self, token: &str) -> Outcome<ChannelStatus> {
         let began = Instant::now();
-        loop {
-            match self.status().await {
-                Ok(status) if status.committed_token.as_deref() == Some(token) => return Ok(status),
-                Ok(status) if status.remedy().is_some() => {
-                    return Err(Finding::Untested(format!("the channel became {}", status.code)));
-                }
-                Err(error) if error.remedy() != Remedy::Retry => return Err(error.into()),
-                _ if began.elapsed() > TIMEOUT => {
-                    return Err(Finding::Untested(format!("no commit within {} s", TIMEOUT.as_secs())));
-                }
-                _ => tokio::time::sleep(POLL).await,
+        // An error of `None` means to ask again.
+        let committed = async || match self.status().await {
+            Ok(status) if status.committed_token.as_deref() == Some(token) => Ok(status),
+            Ok(status) if status.remedy().is_some() => {
+                Err(Some(format!("the channel became {}", status.code)))
             }
-        }
+            Err(error) if error.remedy() != Remedy::Retry => Err(Some(error.to_string())),
+            _ => Err(None),
+        };
+        let polls = ConstantBuilder::new().with_delay(POLL).without_max_times();
+        let status = committed.retry(polls).when(|why| why.is_none() && began.elapsed() <= TIMEOUT).await;
+        let too_late = || format!("no commit within {} s", TIMEOUT.as_secs());
+        status.map_err(|why| Finding::Untested(why.unwrap_or_else(too_late)))
     }
 
     /// Sends the rows and waits for their commit.

@@ -1,13 +1,15 @@
 //! Probes of Snowpipe Streaming, each on a table and a pipe that are made like a changelog's.
 
+use itertools::Itertools;
 use snowsink_snowflake::ndjson::MAX_BODY_BYTES;
 use snowsink_snowflake::{Append, BinaryFormat, OpenOptions, Remedy};
 use snowsink_tables::queries::probes;
 
 use super::scratch::Finding::{Breaks, Differs, Untested};
-use super::scratch::{Channel, Judge, Outcome, Scratch, expect};
+use super::scratch::{Channel, Consequence, Judge, Outcome, Scratch};
 
-const DO_NOT_USE: &str = "Rows could be lost or doubled, so do not use this release on this account";
+const DO_NOT_USE: Consequence =
+    Breaks("Rows could be lost or doubled, so do not use this release on this account");
 
 async fn channel<'a>(scratch: &'a Scratch, more_columns: &str) -> Outcome<Channel<'a>> {
     let (table, pipe) = (scratch.spec.changelog(), scratch.spec.pipe());
@@ -37,24 +39,21 @@ async fn added_column(scratch: &Scratch, reopens: bool) -> Outcome<String> {
 }
 
 pub async fn pipe_sees_new_columns(scratch: &Scratch) -> Outcome {
-    let consequence =
-        "A column that the source gains would stay null; `drop` and reload a table after such a change";
-    expect(&added_column(scratch, true).await?, "NULL; new", Breaks, consequence)
+    let consequence = Breaks(
+        "A column that the source gains would stay null; `drop` and reload a table after such a change",
+    );
+    consequence.unless_equal(&added_column(scratch, true).await?, "NULL; new")
 }
 
 pub async fn reopen_for_columns(scratch: &Scratch) -> Outcome {
-    expect(
-        &added_column(scratch, false).await?,
-        "NULL; NULL",
-        Differs,
-        "That does no harm: snowsink's reopen is not needed here",
-    )
+    let consequence = Differs("That does no harm: snowsink's reopen is not needed here");
+    consequence.unless_equal(&added_column(scratch, false).await?, "NULL; NULL")
 }
 
 pub async fn binary_format(scratch: &Scratch) -> Outcome {
     // Each text is valid in the other formats too, where it means other bytes.
     let (text, bytes) =
-        match scratch.session.sql().binary_format().await.or_else_it(Breaks, "A run cannot start")? {
+        match scratch.session.sql().binary_format().await.or_else_it(Breaks("A run cannot start"))? {
             BinaryFormat::Hex => ("00ff10ab", "00ff10ab"),
             BinaryFormat::Base64 => ("AAAA", "000000"),
             BinaryFormat::Utf8 => ("AAAA", "41414141"),
@@ -62,40 +61,30 @@ pub async fn binary_format(scratch: &Scratch) -> Outcome {
     channel(scratch, ", V BINARY").await?.load("1", &format!("{{\"ID\":1,\"V\":\"{text}\"}}\n")).await?;
     let consequence =
         "Binary values would be stored wrongly; try ALTER ACCOUNT SET BINARY_INPUT_FORMAT = 'BASE64'";
-    expect(&stored(scratch, "V").await?, bytes, Breaks, consequence)
+    Breaks(consequence).unless_equal(&stored(scratch, "V").await?, bytes)
 }
 
 pub async fn exact_decimals(scratch: &Scratch) -> Outcome {
     let (whole, fraction) =
         ("99999999999999999999999999999999999999", "-1234567890123456789012345678.0123456789");
-    channel(scratch, ", V NUMBER(38,10)")
-        .await?
-        .load("1", &format!("{{\"ID\":{whole},\"V\":{fraction}}}\n"))
-        .await?;
-    expect(
-        &stored(scratch, "ID, V").await?,
-        &format!("{whole},{fraction}"),
-        Breaks,
-        "Long decimals and __HASH would lose digits",
-    )
+    let mut channel = channel(scratch, ", V NUMBER(38,10)").await?;
+    channel.load("1", &format!("{{\"ID\":{whole},\"V\":{fraction}}}\n")).await?;
+    let consequence = Breaks("Long decimals and __HASH would lose digits");
+    consequence.unless_equal(&stored(scratch, "ID, V").await?, &format!("{whole},{fraction}"))
 }
 
 pub async fn omitted_key(scratch: &Scratch) -> Outcome {
     channel(scratch, ", V VARIANT, W VARCHAR").await?.load("1", &row(1)).await?;
-    expect(
-        &stored(scratch, "V IS NULL, W IS NULL").await?,
-        "true,true",
-        Breaks,
-        "A null would be stored as a JSON null",
-    )
+    let found = stored(scratch, "V IS NULL, W IS NULL").await?;
+    Breaks("A null would be stored as a JSON null").unless_equal(&found, "true,true")
 }
 
 pub async fn status_batch(scratch: &Scratch) -> Outcome {
     channel(scratch, "").await?;
     let names: Vec<_> = (1..100).map(|number| format!("ABSENT_{number}")).chain(["PROBE".into()]).collect();
     let statuses = scratch.session.streaming().statuses(&scratch.spec.pipe(), &names).await;
-    let statuses = statuses.or_else_it(Breaks, "A table with that many partitions cannot commit")?;
-    expect(&statuses.into_keys().collect::<Vec<_>>().join(","), "PROBE", Breaks, DO_NOT_USE)
+    let statuses = statuses.or_else_it(Breaks("A table with that many partitions cannot commit"))?;
+    DO_NOT_USE.unless_equal(&statuses.keys().join(","), "PROBE")
 }
 
 pub async fn body_size(scratch: &Scratch) -> Outcome {
@@ -103,7 +92,7 @@ pub async fn body_size(scratch: &Scratch) -> Outcome {
     let mut channel = channel(scratch, ", V VARCHAR").await?;
     // Random base64 compresses to three quarters, and the spaces to nothing.
     let mut noise = vec![0; MAX_BODY_BYTES * 24 / 25];
-    openssl::rand::rand_bytes(&mut noise).map_err(|error| Untested(error.to_string()))?;
+    openssl::rand::rand_bytes(&mut noise)?;
     let row = |noise| format!("{{\"V\":\"{:ROW_BYTES$}\"}}\n", openssl::base64::encode_block(noise));
     let mut rows: Vec<_> = noise.chunks(noise.len().div_ceil(990)).map(row).collect();
     let request = loop {
@@ -112,14 +101,9 @@ pub async fn body_size(scratch: &Scratch) -> Outcome {
             request => rows.truncate(rows.len() * MAX_BODY_BYTES / request.body.len() - 1),
         }
     };
-    let consequence = "Lower `batch_kb` under [tuning] if requests are refused";
-    channel.send(&request).await.or_else_it(Breaks, consequence)?;
-    expect(
-        &channel.wait_for("1").await?.rows_inserted.to_string(),
-        &rows.len().to_string(),
-        Breaks,
-        consequence,
-    )
+    let consequence = Breaks("Lower `batch_kb` under [tuning] if requests are refused");
+    channel.send(&request).await.or_else_it(consequence)?;
+    consequence.unless_equal(&channel.wait_for("1").await?.rows_inserted.to_string(), &rows.len().to_string())
 }
 
 pub async fn resend(scratch: &Scratch) -> Outcome {
@@ -134,9 +118,9 @@ pub async fn resend(scratch: &Scratch) -> Outcome {
     };
     let found = stored(scratch, "ID").await?;
     if again.is_ok() || found != "2" {
-        expect(&found, "1; 2", Breaks, DO_NOT_USE)?;
+        DO_NOT_USE.unless_equal(&found, "1; 2")?;
     }
-    again.or_else_it(Differs, "After a lost reply snowsink reopens the channel, which only costs time")
+    again.or_else_it(Differs("After a lost reply snowsink reopens the channel, which only costs time"))
 }
 
 pub async fn reopen(scratch: &Scratch) -> Outcome {
@@ -148,27 +132,25 @@ pub async fn reopen(scratch: &Scratch) -> Outcome {
     _ = old.send(&old.request("3", &row(3))?).await;
     new.load("4", &row(4)).await?;
     match new.at_open.committed_token.as_deref() {
-        Some("1") => expect(&stored(scratch, "ID").await?, "1; 4", Breaks, DO_NOT_USE),
-        Some("2") => expect(&stored(scratch, "ID").await?, "1; 2; 4", Breaks, DO_NOT_USE),
+        Some("1") => DO_NOT_USE.unless_equal(&stored(scratch, "ID").await?, "1; 4"),
+        Some("2") => DO_NOT_USE.unless_equal(&stored(scratch, "ID").await?, "1; 2; 4"),
         other => {
-            Err(Breaks(format!("the open showed the token {other:?} after 1 was committed. {DO_NOT_USE}")))
+            Err(DO_NOT_USE.because(format!("the open showed the token {other:?} after 1 was committed")))
         }
     }
 }
 
-pub async fn patient_open(scratch: &Scratch) -> Outcome {
+pub async fn open_waits_for_commit(scratch: &Scratch) -> Outcome {
+    let discards = Differs("snowsink sends such rows again, which only costs time");
     let mut channel = channel(scratch, "").await?;
     channel.send(&channel.request("1", &row(1))?).await?;
     match scratch.open(OpenOptions { fail_on_uncommitted_rows: true, offset_token: None }).await {
         Err(error) if error.remedy() == Remedy::RetryOpen => Ok(()),
-        Err(error) => Err(error).or_else_it(Breaks, "Channels cannot be opened"),
+        Err(error) => Err(error).or_else_it(Breaks("Channels cannot be opened")),
         Ok(opened) if opened.at_open.committed_token.is_some() => {
             Err(Untested("the row was committed before the open".into()))
         }
-        Ok(_) => Err(Differs(
-            "the open discarded an uncommitted row. snowsink sends such rows again, which only costs time"
-                .into(),
-        )),
+        Ok(_) => Err(discards.because("the open discarded an uncommitted row")),
     }
 }
 
@@ -176,25 +158,21 @@ pub async fn rejected_rows(scratch: &Scratch) -> Outcome {
     let rows = format!("{}{{\"ID\":\"no number\"}}\n{}", row(1), row(3));
     let status = channel(scratch, "").await?.load("1", &rows).await?;
     let found = format!("{}, with {} rejected", stored(scratch, "ID").await?, status.rows_error_count);
-    expect(
-        &found,
-        "1; 3, with 1 rejected",
-        Breaks,
-        "A row that Snowflake drops would go unnoticed until `verify`",
-    )
+    let consequence = Breaks("A row that Snowflake drops would go unnoticed until `verify`");
+    consequence.unless_equal(&found, "1; 3, with 1 rejected")
 }
 
 pub async fn live_changelog(scratch: &Scratch) -> Outcome {
-    const CONSEQUENCE: &str = "snowsink reopens the channels from their tokens, which only costs time";
+    let consequence = Differs("snowsink reopens the channels from their tokens, which only costs time");
     let mut channel = channel(scratch, "").await?;
     channel.load("1", &row(1)).await?;
     for (kind, name) in [("TABLE", scratch.spec.changelog()), ("PIPE", scratch.spec.pipe())] {
         scratch.sql(probes::set_comment(kind, &name, "changed")).await?;
     }
-    channel.send(&channel.request("2", &row(2))?).await.or_else_it(Differs, CONSEQUENCE)?;
+    channel.send(&channel.request("2", &row(2))?).await.or_else_it(consequence)?;
     match (channel.wait_for("2").await, channel.status().await?) {
         (Err(_), status) if status.remedy().is_some() => {
-            Err(Differs(format!("the channel became {}. {CONSEQUENCE}", status.code)))
+            Err(consequence.because(format!("the channel became {}", status.code)))
         }
         (committed, _) => committed.map(drop),
     }
