@@ -7,7 +7,7 @@ use snowsink_snowflake::quote::identifier;
 
 use crate::error::{DdlError, NOT_GRANTED};
 use crate::observe::{ChangelogObjects, Derived, Execute, Observer, Pipe};
-use crate::plan::{self, Arrival, Context, MISSED_ROWS, Planner, Step, Strategy};
+use crate::plan::{self, Context, MISSED_ROWS, NewRows, Planner, Step, Strategy};
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
 use crate::sql::Model;
@@ -46,7 +46,7 @@ impl Settled {
 
 pub(crate) struct Convergence<'a, S> {
     observer: Observer<'a, S>,
-    arrival: Option<Arrival<'a>>,
+    new_rows: Option<NewRows<'a>>,
     context: Context,
     state: Settled,
     /// A pipe that has its topic never changes again.
@@ -58,18 +58,18 @@ pub(crate) struct Convergence<'a, S> {
 impl<'a, S: Execute> Convergence<'a, S> {
     pub fn new(
         observer: Observer<'a, S>,
-        arrival: Option<Arrival<'a>>,
+        new_rows: Option<NewRows<'a>>,
         remembered: Source,
         context: Context,
     ) -> Self {
         let state = Settled { source: remembered, ..Settled::default() };
-        Self { observer, arrival, context, state, seen_pipe: None, defined_for: None }
+        Self { observer, new_rows, context, state, seen_pipe: None, defined_for: None }
     }
 
     /// Fails only for the changelog and the pipe.
     pub async fn settle(mut self) -> Result<Settled, DdlError> {
         for _ in 0..MAX_ROUNDS {
-            let steps = self.look().await?;
+            let steps = self.observe().await?;
             if !steps.is_empty() {
                 self.run(&steps).await?;
             } else if !self.survey().await && !self.advance_derived().await {
@@ -77,7 +77,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
             }
         }
         let unsettled = DdlError::Unsettled(self.observer.spec.table.clone());
-        if !self.look().await?.is_empty() {
+        if !self.observe().await?.is_empty() {
             return Err(unsettled);
         }
         self.state.failures[CURRENT].get_or_insert(unsettled);
@@ -86,7 +86,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
 
     /// The statements that `settle` would start with, and those that follow from them for certain.
     pub async fn preview(mut self) -> Result<(Vec<Step>, Settled), DdlError> {
-        let mut steps = self.look().await?;
+        let mut steps = self.observe().await?;
         self.context.merging = true;
         if let Some(model) =
             self.model().filter(|model| model.is_unsurveyed() && model.spec.mode().needs_warehouse())
@@ -144,7 +144,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
 
     /// Observes, and plans the changelog and the pipe. The changelog is read last, so that it has every column
     /// of the `T` that we saw.
-    async fn look(&mut self) -> Result<Vec<Step>, DdlError> {
+    async fn observe(&mut self) -> Result<Vec<Step>, DdlError> {
         let derived = self.observer.derived(false).await;
         let objects = self.observer.changelog_objects(self.seen_pipe.take()).await?;
         self.seen_pipe = objects.pipe.clone().filter(|_| objects.first_topic().is_some());
@@ -166,7 +166,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
             definition.source.iter().for_each(|kept| source.join(kept));
         }
         let plan =
-            plan::changelog_objects(self.observer.spec, self.arrival, &objects, source, &self.context)?;
+            plan::changelog_objects(self.observer.spec, self.new_rows, &objects, source, &self.context)?;
         (self.state.objects, self.state.source) = (plan.after, plan.source);
         Ok(plan.steps)
     }

@@ -15,11 +15,10 @@ mod plan;
 pub mod queries;
 mod run;
 mod safety;
-mod schedule;
+mod settings;
 mod source;
 mod spec;
 mod sql;
-mod validate;
 
 pub use error::{DdlError, InvalidSpec};
 pub use observe::Execute;

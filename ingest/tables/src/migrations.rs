@@ -23,9 +23,9 @@ pub(crate) struct Lineage {
     pub bits: bool,
 }
 
-/// A stretch of the changelog under one key.
+/// The part of the changelog that was written under one key.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Stretch {
+pub(crate) struct KeyPeriod {
     pub first_schema: usize,
     /// Places in [`Migrations::columns`]. Empty for a table without a key.
     pub key: BTreeSet<usize>,
@@ -38,7 +38,7 @@ pub(crate) struct Stretch {
 pub(crate) struct Migrations {
     pub columns: Vec<Lineage>,
     /// Empty unless the records' own keys are followed, and some are known.
-    pub stretches: Vec<Stretch>,
+    pub key_periods: Vec<KeyPeriod>,
     /// What the schemas cannot tell, each with the time of the record that raised it.
     pub doubts: BTreeMap<String, i64>,
     /// For each schema, its columns by name.
@@ -181,8 +181,8 @@ impl Migrations {
 
     fn follow_key(&mut self, at: usize, schema: &SourceSchema) {
         let Some((key, has_member)) = self.key_of(at, schema) else { return };
-        let Some(old) = self.stretches.last().cloned() else {
-            return self.stretches.push(Stretch { first_schema: 0, key, has_member, lacks_key: false });
+        let Some(old) = self.key_periods.last().cloned() else {
+            return self.key_periods.push(KeyPeriod { first_schema: 0, key, has_member, lacks_key: false });
         };
         if (&old.key, old.has_member) == (&key, has_member) {
             return;
@@ -208,7 +208,7 @@ impl Migrations {
             }
         }
         let lacks_key = lacks_key || (old.lacks_key && !old.key.is_disjoint(&key));
-        self.stretches.push(Stretch { first_schema: at, key, has_member, lacks_key });
+        self.key_periods.push(KeyPeriod { first_schema: at, key, has_member, lacks_key });
     }
 }
 

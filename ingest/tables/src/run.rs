@@ -9,8 +9,8 @@ use crate::comment::{Definition, ObjectComment, Owner};
 use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
 use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
 use crate::observe::{Changelog, Derived, Execute, Kind, Observer};
-use crate::plan::{self, Arrival, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, Step};
-use crate::schedule::Schedule;
+use crate::plan::{self, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, NewRows, Step};
+use crate::settings::Schedule;
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
 use snowsink_snowflake::{ObjectName, SqlClient};
@@ -137,14 +137,14 @@ impl<S: Execute> Ddl<S> {
         shape: &Shape,
         as_of_ms: Option<i64>,
     ) -> Result<Ensured, DdlError> {
-        let (table, arrival) = (self.table(spec), Arrival { topic, shape, as_of_ms });
-        let settled = match table.ready_for(spec, arrival)? {
+        let (table, new_rows) = (self.table(spec), NewRows { topic, shape, as_of_ms });
+        let settled = match table.ready_for(spec, new_rows)? {
             Some(settled) => settled,
             None => {
                 let _turn = table.changing.lock().await;
-                match table.ready_for(spec, arrival)? {
+                match table.ready_for(spec, new_rows)? {
                     Some(settled) => settled,
-                    None => self.settle_in_turn(spec, Some(arrival), context()).await?,
+                    None => self.settle_in_turn(spec, Some(new_rows), context()).await?,
                 }
             }
         };
@@ -260,8 +260,8 @@ impl<S: Execute> Ddl<S> {
         spec: &TableSpec,
         rows: Option<(&str, &Shape)>,
     ) -> Result<(Vec<Step>, Option<String>), DdlError> {
-        let arrival = rows.map(|(topic, shape)| Arrival { topic, shape, as_of_ms: None });
-        let (steps, settled) = self.convergence(spec, arrival, context()).preview().await?;
+        let new_rows = rows.map(|(topic, shape)| NewRows { topic, shape, as_of_ms: None });
+        let (steps, settled) = self.convergence(spec, new_rows, context()).preview().await?;
         Ok((steps, settled.problem().map(ToString::to_string)))
     }
 
@@ -374,10 +374,10 @@ impl<S: Execute> Ddl<S> {
     async fn settle_in_turn(
         &self,
         spec: &TableSpec,
-        arrival: Option<Arrival<'_>>,
+        new_rows: Option<NewRows<'_>>,
         context: Context,
     ) -> Result<Arc<Settled>, DdlError> {
-        let settled = Arc::new(self.convergence(spec, arrival, context).settle().await?);
+        let settled = Arc::new(self.convergence(spec, new_rows, context).settle().await?);
         let table = self.table(spec);
         let mut memory = lock(&table.memory);
         memory.source = settled.source.clone();
@@ -389,11 +389,11 @@ impl<S: Execute> Ddl<S> {
     fn convergence<'a>(
         &'a self,
         spec: &'a TableSpec,
-        arrival: Option<Arrival<'a>>,
+        new_rows: Option<NewRows<'a>>,
         context: Context,
     ) -> Convergence<'a, S> {
         let remembered = lock(&self.table(spec).memory).source.clone();
-        Convergence::new(self.observer(spec), arrival, remembered, context)
+        Convergence::new(self.observer(spec), new_rows, remembered, context)
     }
 
     fn observer<'a>(&'a self, spec: &'a TableSpec) -> Observer<'a, S> {
@@ -407,12 +407,12 @@ impl<S: Execute> Ddl<S> {
 
 impl Table {
     /// The last outcome, if these rows need nothing beyond it.
-    fn ready_for(&self, spec: &TableSpec, arrival: Arrival<'_>) -> Result<Option<Arc<Settled>>, DdlError> {
+    fn ready_for(&self, spec: &TableSpec, new_rows: NewRows<'_>) -> Result<Option<Arc<Settled>>, DdlError> {
         let memory = lock(&self.memory);
-        plan::check_topic(spec, memory.topic.as_deref(), arrival.topic)?;
+        plan::check_topic(spec, memory.topic.as_deref(), new_rows.topic)?;
         let is_enough = |settled: &Arc<Settled>| {
             let context = Context { refused: settled.refused.clone(), ..context() };
-            plan::changelog_objects(spec, Some(arrival), &settled.objects, &settled.source, &context)
+            plan::changelog_objects(spec, Some(new_rows), &settled.objects, &settled.source, &context)
                 .is_ok_and(|plan| plan.steps.is_empty() && plan.source == settled.source)
         };
         Ok(memory.settled.clone().filter(is_enough))

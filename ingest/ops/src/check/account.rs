@@ -55,9 +55,9 @@ async fn reach_ingest_host(session: &Session, connection: &Connection) -> Result
 
 impl Account {
     /// The privileges are read, so that nothing need be created.
-    pub async fn check_grants(&self, report: &mut Report, specs: &[TableSpec]) -> Option<Held> {
+    pub async fn check_grants(&self, report: &mut Report, specs: &[TableSpec]) -> Option<RoleGrants> {
         let privileges = report.passed("grants", Privileges::of(&self.sql, &self.role).await)?;
-        let mut held = Held { role: self.role.clone(), privileges, reaches_schemas: true };
+        let mut held = RoleGrants { role: self.role.clone(), privileges, reaches_schemas: true };
         for grant in specs.iter().flat_map(TableSpec::grants).unique() {
             if held.require(report, &grant) {
                 report.ok("grant", format!("{} on {}", grant.privilege, grant.on));
@@ -101,14 +101,14 @@ impl Account {
 }
 
 /// What a role holds, itself or through other roles.
-pub struct Held {
+pub struct RoleGrants {
     role: String,
     privileges: Privileges,
     /// Whether the role may use every database and schema that it needs.
     pub reaches_schemas: bool,
 }
 
-impl Held {
+impl RoleGrants {
     fn require(&self, report: &mut Report, grant: &Grant) -> bool {
         let (Grant { privilege, on }, is_held) = (grant, self.privileges.contains(grant));
         if !is_held {

@@ -84,7 +84,7 @@ fn specs_in_use(
 fn check_objects(
     report: &mut Report,
     deployment: &Deployment,
-    held: &account::Held,
+    held: &account::RoleGrants,
     samples: &BTreeMap<ObjectName, TableSample>,
 ) {
     let looks = stream::iter(samples.values().filter(|sample| sample.stop.is_none())).map(async |sample| {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use snowsink_model::{Key, Shape, meta};
 
-use super::planner::{Context, Step, Strategy, add_column, claim, column_list};
+use super::planner::{Context, Step, Strategy, add_column, check_owner, column_list};
 use crate::columns::Described;
 use crate::comment::{ObjectComment, Owner};
 use crate::error::DdlError;
@@ -17,7 +17,7 @@ use snowsink_snowflake::quote;
 
 /// Rows that are about to be sent.
 #[derive(Clone, Copy)]
-pub(crate) struct Arrival<'a> {
+pub(crate) struct NewRows<'a> {
     /// Empty for a backfill.
     pub topic: &'a str,
     pub shape: &'a Shape,
@@ -35,17 +35,17 @@ pub(crate) struct ChangelogPlan {
 /// `remembered` is what this process knows, which the changelog's comment may have lost or may be unable to hold.
 pub(crate) fn changelog_objects(
     spec: &TableSpec,
-    arrival: Option<Arrival<'_>>,
+    new_rows: Option<NewRows<'_>>,
     observed: &ChangelogObjects,
     remembered: &Source,
     context: &Context,
 ) -> Result<ChangelogPlan, DdlError> {
-    check(spec, arrival, observed)?;
+    check(spec, new_rows, observed)?;
     let (mut steps, mut after) = (Vec::new(), observed.clone());
     let known = observed.changelog.as_ref().map_or(&[][..], |changelog| &changelog.columns);
     let recorded = observed.changelog.as_ref().and_then(Changelog::source);
-    let may_add = arrival.is_some() || recorded.is_some();
-    let missing = if may_add { missing_columns(spec, arrival, known) } else { Vec::new() };
+    let may_add = new_rows.is_some() || recorded.is_some();
+    let missing = if may_add { missing_columns(spec, new_rows, known) } else { Vec::new() };
     let columns = [known, &missing].concat();
     let mut source = recorded.unwrap_or(remembered).clone();
     match &observed.changelog {
@@ -61,16 +61,16 @@ pub(crate) fn changelog_objects(
     if recorded.is_some() {
         source.join(remembered);
     }
-    let mut source = learn(spec, arrival, &source, &columns, !missing.is_empty());
-    if let Some(arrival) = arrival {
-        note_schemas(arrival.shape, &mut source, context.now_ms);
+    let mut source = update_source(spec, new_rows, &source, &columns, !missing.is_empty());
+    if let Some(new_rows) = new_rows {
+        note_schemas(new_rows.shape, &mut source, context.now_ms);
     }
 
     let name = spec.changelog();
     let comment = ObjectComment::Changelog(source.clone());
     let cluster_by = source.cluster_by.iter().map(|name| quote::identifier(name)).join(", ");
     match &mut after.changelog {
-        None if arrival.is_none() => {}
+        None if new_rows.is_none() => {}
         None => {
             let sql = format!(
                 "CREATE TABLE IF NOT EXISTS {name} {}{}\n\
@@ -115,16 +115,16 @@ pub(crate) fn changelog_objects(
         }
     }
 
-    if let (None, Some(arrival)) = (&observed.pipe, arrival) {
-        let comment = ObjectComment::Pipe { changelog: name.name.clone(), topic: arrival.topic.into() };
+    if let (None, Some(new_rows)) = (&observed.pipe, new_rows) {
+        let comment = ObjectComment::Pipe { changelog: name.name.clone(), topic: new_rows.topic.into() };
         let definition = copy_into(&name);
         let sql = format!("CREATE PIPE IF NOT EXISTS {}\n{}\nAS {definition}", spec.pipe(), comment.clause());
         steps.push(Step::new(format!("create the pipe {}", spec.pipe()), sql));
         after.pipe = Some(Pipe { owner: Owner::Us(comment), definition });
     }
     if let Some(Pipe { owner: Owner::Us(comment), .. }) = &mut after.pipe
-        && let (ObjectComment::Pipe { topic: first, .. }, Some(Arrival { topic, .. })) =
-            (&mut *comment, arrival)
+        && let (ObjectComment::Pipe { topic: first, .. }, Some(NewRows { topic, .. })) =
+            (&mut *comment, new_rows)
         && first.is_empty()
         && !topic.is_empty()
     {
@@ -156,7 +156,7 @@ pub(crate) fn check_suffix(spec: &TableSpec, observed: &ChangelogObjects) -> Res
     let target = match &pipe.owner {
         Owner::Us(ObjectComment::Pipe { changelog, .. }) => Some(changelog.clone()),
         Owner::Other => target_of(&pipe.definition),
-        owner => return claim(&name, owner, |_| false),
+        owner => return check_owner(&name, owner, |_| false),
     };
     match target {
         Some(target) if target != changelog => Err(DdlError::Conflict(format!(
@@ -169,22 +169,19 @@ pub(crate) fn check_suffix(spec: &TableSpec, observed: &ChangelogObjects) -> Res
 
 /// Refuses a second topic that only happens to have the table's name.
 pub(crate) fn check_topic(spec: &TableSpec, first: Option<&str>, topic: &str) -> Result<(), DdlError> {
-    match first {
-        Some(first) if first != topic && !topic.is_empty() && !spec.shared => {
-            Err(DdlError::Conflict(format!(
-                "the topics {first} and {topic} both map to the table {}; give one a table of its own under \
-             [tables], or list both in that table's `topics`",
-                spec.table
-            )))
-        }
-        _ => Ok(()),
-    }
+    let is_clash = |first: &&str| *first != topic && !topic.is_empty() && !spec.shared;
+    let Some(first) = first.filter(is_clash) else { return Ok(()) };
+    Err(DdlError::Conflict(format!(
+        "the topics {first} and {topic} both map to the table {}; give one a table of its own under \
+         [tables], or list both in that table's `topics`",
+        spec.table
+    )))
 }
 
 /// Refuses objects that would take the rows to the wrong place.
 fn check(
     spec: &TableSpec,
-    arrival: Option<Arrival<'_>>,
+    new_rows: Option<NewRows<'_>>,
     observed: &ChangelogObjects,
 ) -> Result<(), DdlError> {
     let (name, conflict) = (spec.changelog(), |text| Err(DdlError::Conflict(text)));
@@ -198,8 +195,8 @@ fn check(
             "the pipe {pipe} does not match columns by name; give the table another name"
         ));
     }
-    if let Some(arrival) = arrival {
-        check_topic(spec, observed.first_topic(), arrival.topic)?;
+    if let Some(new_rows) = new_rows {
+        check_topic(spec, observed.first_topic(), new_rows.topic)?;
     }
     match &observed.changelog {
         Some(changelog @ Changelog { owner: Owner::Other, .. }) => {
@@ -211,7 +208,7 @@ fn check(
             ))
         }
         Some(changelog) => {
-            claim(&name, &changelog.owner, |comment| matches!(comment, ObjectComment::Changelog(_)))
+            check_owner(&name, &changelog.owner, |comment| matches!(comment, ObjectComment::Changelog(_)))
         }
         None => Ok(()),
     }
@@ -232,9 +229,10 @@ fn target_of(definition: &str) -> Option<String> {
     Some(quote::resolve(&part))
 }
 
-fn missing_columns(spec: &TableSpec, arrival: Option<Arrival<'_>>, known: &[Described]) -> Vec<Described> {
+fn missing_columns(spec: &TableSpec, new_rows: Option<NewRows<'_>>, known: &[Described]) -> Vec<Described> {
     let mut names: HashSet<_> = known.iter().map(Described::name).collect();
-    let sources = arrival.iter().flat_map(|it| &it.shape.columns).filter(|column| names.insert(&column.name));
+    let sources =
+        new_rows.iter().flat_map(|it| &it.shape.columns).filter(|column| names.insert(&column.name));
     let mut missing: Vec<_> = sources.cloned().map(Described::new).collect();
     let metadata = meta::ALL.iter().filter(|(name, _)| spec.before_image || *name != meta::BEFORE_DATA);
     missing.extend(
@@ -244,9 +242,9 @@ fn missing_columns(spec: &TableSpec, arrival: Option<Arrival<'_>>, known: &[Desc
 }
 
 /// What is known of the source once the records and the configuration have had their say.
-fn learn(
+fn update_source(
     spec: &TableSpec,
-    arrival: Option<Arrival<'_>>,
+    new_rows: Option<NewRows<'_>>,
     known: &Source,
     columns: &[Described],
     has_new_columns: bool,
@@ -259,9 +257,10 @@ fn learn(
     source.shared |= spec.shared;
     source.cluster_by = spec.cluster_by.iter().filter_map(find).collect();
 
-    let is_newer = |arrival: &Arrival<'_>| arrival.as_of_ms.is_none() || arrival.as_of_ms >= known.as_of_ms;
-    let telling = arrival.filter(|arrival| arrival.shape.key != Key::Unknown);
-    if let Some(Arrival { shape, as_of_ms, .. }) = telling.filter(is_newer) {
+    let is_newer =
+        |new_rows: &NewRows<'_>| new_rows.as_of_ms.is_none() || new_rows.as_of_ms >= known.as_of_ms;
+    let telling = new_rows.filter(|new_rows| new_rows.shape.key != Key::Unknown);
+    if let Some(NewRows { shape, as_of_ms, .. }) = telling.filter(is_newer) {
         source.key = match &shape.key {
             Key::Columns(names) => key_of(names.iter().map(|name| field_of(name, columns))),
             key => key.clone(),

@@ -1,6 +1,8 @@
 //! Tables that Snowflake keeps from a definition: dynamic tables and views.
 
-use super::planner::{Planner, Step, Strategy, add_column, claim, column_list, primary_key, why_rebuild};
+use super::planner::{
+    Planner, Step, Strategy, add_column, check_owner, column_list, primary_key, why_rebuild,
+};
 use crate::columns::Described;
 use crate::comment::{Definition, ObjectComment, fingerprint};
 use crate::error::DdlError;
@@ -58,7 +60,7 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         if let Some(relation) = observed {
-            claim(&spec.history_table(), &relation.owner, |comment| {
+            check_owner(&spec.history_table(), &relation.owner, |comment| {
                 matches!(comment, ObjectComment::History(_))
             })?;
         }

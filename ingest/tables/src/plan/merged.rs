@@ -1,10 +1,12 @@
 //! An ordinary table, the stream that fills it, and the task that may do so.
 
-use super::planner::{Planner, Step, add_column, claim, column_list, drop_step, primary_key, why_rebuild};
+use super::planner::{
+    Planner, Step, add_column, check_owner, column_list, drop_step, primary_key, why_rebuild,
+};
 use crate::comment::{self, Definition, ObjectComment, Owner, fingerprint};
 use crate::error::DdlError;
 use crate::observe::{Kind, Relation};
-use crate::schedule;
+use crate::settings::task_schedule;
 use crate::spec::CurrentMode;
 use crate::sql::DROPPED_SUFFIX;
 use snowsink_snowflake::ObjectName;
@@ -14,11 +16,13 @@ impl Planner<'_> {
     pub(super) fn merged(&self) -> Result<Vec<Step>, DdlError> {
         let (spec, derived) = (self.model.spec, self.derived);
         if let Some(stream) = &derived.stream {
-            claim(&spec.stream(), &stream.owner, |comment| matches!(comment, ObjectComment::Stream(_)))?;
+            check_owner(&spec.stream(), &stream.owner, |comment| {
+                matches!(comment, ObjectComment::Stream(_))
+            })?;
         }
         let is_task = spec.mode() == CurrentMode::Task;
         if let Some(task) = derived.task.as_ref().filter(|_| is_task) {
-            claim(&spec.task(), &task.owner, |comment| matches!(comment, ObjectComment::Task { .. }))?;
+            check_owner(&spec.task(), &task.owner, |comment| matches!(comment, ObjectComment::Task { .. }))?;
         }
         let new = self.definition(spec.mode(), &self.model.columns(), derived.definition());
         let (Some(table), Some(old)) = (&derived.current, derived.definition()) else {
@@ -29,7 +33,7 @@ impl Planner<'_> {
         }
         let mut steps = self.align_columns(table, old, new);
         if is_task {
-            // The comment goes last, since it vouches for the task's rules.
+            // The comment goes last, since it records that the task has these rules.
             let comment = steps.pop();
             steps.extend(self.task(true)?.into_iter().chain(comment));
         }
@@ -141,7 +145,7 @@ impl Planner<'_> {
     /// `kept` is false if the task and the stream that were observed are about to go.
     fn task(&self, kept: bool) -> Result<Vec<Step>, DdlError> {
         let (spec, name) = (self.model.spec, self.model.spec.task());
-        let schedule = schedule::for_task(spec).map(|text| format!(" SCHEDULE = {}", literal(&text)));
+        let schedule = task_schedule(spec).map(|text| format!(" SCHEDULE = {}", literal(&text)));
         // The first merge reads the whole changelog, for which the default of an hour may not do.
         let properties = format!(
             "WAREHOUSE = {}{} AUTOCOMMIT = TRUE USER_TASK_TIMEOUT_MS = 86400000",

@@ -6,7 +6,7 @@ mod drop;
 mod merged;
 mod planner;
 
-pub(crate) use changelog::{Arrival, changelog_objects, check_suffix, check_topic, missing_metadata};
+pub(crate) use changelog::{NewRows, changelog_objects, check_suffix, check_topic, missing_metadata};
 pub use drop::DropPlan;
 pub(crate) use drop::drop;
 pub use planner::Step;

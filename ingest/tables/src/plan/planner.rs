@@ -88,7 +88,9 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         if let Some(relation) = &self.derived.current {
-            claim(&spec.table, &relation.owner, |comment| matches!(comment, ObjectComment::Current(_)))?;
+            check_owner(&spec.table, &relation.owner, |comment| {
+                matches!(comment, ObjectComment::Current(_))
+            })?;
         }
         if mode.needs_warehouse() {
             self.warehouse()?;
@@ -229,7 +231,7 @@ pub(super) fn why_rebuild(
 }
 
 /// Fails unless the object is ours, in the role that its name stands for.
-pub(super) fn claim(
+pub(super) fn check_owner(
     name: &ObjectName,
     owner: &Owner,
     has_role: impl Fn(&ObjectComment) -> bool,

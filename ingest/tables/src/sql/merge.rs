@@ -8,7 +8,7 @@ use super::model::Model;
 use super::text::{Steps, all_equal, ident, is_first, list, subquery};
 use super::truncates::{TruncateList, Truncates};
 
-/// No clock steps back further, so a row this much older than a new one is no rival to it.
+/// No clock steps back further, so a row this much older than a new one cannot supersede it.
 const LONGEST_CLOCK_STEP_MS: i64 = 86_400_000;
 /// Puts a row of `T` before every new one.
 const STORED_FIRST: &str = "IFF(r.__sink_stored, r.__sink_place - 4000000000000000000, r.__sink_place)";
@@ -260,7 +260,7 @@ impl Model<'_> {
             ));
         }
         if rules.scattered_keys || rules.racing_channels {
-            parts.push(self.keys_with_rivals(steps, fresh));
+            parts.push(self.keys_with_races(steps, fresh));
         }
         if rules.placeholders_across_keys {
             parts.push(self.updated_keys(steps, fresh));
@@ -269,7 +269,7 @@ impl Model<'_> {
     }
 
     /// The new rows' keys that have recent changes in another partition, or later ones on another channel.
-    fn keys_with_rivals(&self, steps: &mut Steps, fresh: &str) -> String {
+    fn keys_with_races(&self, steps: &mut Steps, fresh: &str) -> String {
         let identity = self.identity();
         let newest = format!(
             "SELECT {}, MAX(r.__sink_place) AS __sink_newest FROM {fresh} AS r GROUP BY {}",

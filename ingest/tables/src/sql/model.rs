@@ -8,7 +8,7 @@ use snowsink_model::{ColumnType, Key, meta};
 use super::fields::{Field, Fields};
 use super::identity::{Identity, Matching};
 use crate::columns::Described;
-use crate::migrations::{Migrations, Stretch};
+use crate::migrations::{KeyPeriod, Migrations};
 use crate::source::{Source, UnhintedRows};
 use crate::spec::{Deletes, Keyless, TableSpec};
 
@@ -61,9 +61,9 @@ impl<'a> Model<'a> {
             doubts,
         };
         let mut identities = Vec::new();
-        for (at, stretch) in migrations.stretches.iter().enumerate() {
-            let end = migrations.stretches.get(at + 1).map_or(usize::MAX, |next| next.first_schema);
-            identities.push(model.identity_of(stretch, end, &migrations)?);
+        for (at, period) in migrations.key_periods.iter().enumerate() {
+            let end = migrations.key_periods.get(at + 1).map_or(usize::MAX, |next| next.first_schema);
+            identities.push(model.identity_of(period, end, &migrations)?);
         }
         if identities.is_empty() {
             identities.push(model.only_identity(&migrations)?);
@@ -74,14 +74,19 @@ impl<'a> Model<'a> {
         Some(model)
     }
 
-    /// `end` is the first schema after the stretch.
-    fn identity_of(&self, stretch: &Stretch, end: usize, migrations: &Migrations) -> Option<(Key, Identity)> {
+    /// `end` is the first schema after the period.
+    fn identity_of(
+        &self,
+        period: &KeyPeriod,
+        end: usize,
+        migrations: &Migrations,
+    ) -> Option<(Key, Identity)> {
         let field = |column: &usize| self.fields.iter().find(|field| field.lineage == Some(*column));
-        let (key, identity) = match stretch.key.iter().map(field).collect::<Option<Vec<_>>>()? {
+        let (key, identity) = match period.key.iter().map(field).collect::<Option<Vec<_>>>()? {
             fields if fields.is_empty() => (Key::Hash, self.content(end, migrations)),
-            fields => self.keyed(fields, stretch.has_member, stretch.lacks_key),
+            fields => self.keyed(fields, period.has_member, period.lacks_key),
         };
-        Some((key, Identity { first_schema: stretch.first_schema, ..identity }))
+        Some((key, Identity { first_schema: period.first_schema, ..identity }))
     }
 
     /// For a configured key, which holds for the whole changelog, and where no schema is recorded.
@@ -120,7 +125,7 @@ impl<'a> Model<'a> {
             !field.lineage.is_some_and(|at| migrations.columns[at].lacks_values)
                 && !field.members.iter().any(|name| self.source.traits.unsent_in_before.contains(name))
         };
-        let is_migrated = migrations.stretches.len() > 1
+        let is_migrated = migrations.key_periods.len() > 1
             || live.len() < self.fields.len()
             || live.iter().any(|field| {
                 field.members.len() > 1

@@ -49,8 +49,8 @@ impl Account {
 
     /// A process that has just started, and so remembers nothing.
     pub fn process(&self) -> Process {
-        let tap = Tap { sql: self.sql.clone(), state: Arc::default() };
-        Process { ddl: Ddl::new(tap.clone()), tap }
+        let proxy = Proxy { sql: self.sql.clone(), state: Arc::default() };
+        Process { ddl: Ddl::new(proxy.clone()), proxy }
     }
 
     /// Runs statements as the administrator, and returns the last one's result.
@@ -138,7 +138,7 @@ async fn state(sql: &SqlClient, spec: &TableSpec, columns: &str) -> String {
 }
 
 #[derive(Default)]
-struct TapState {
+struct ProxyState {
     statements: Mutex<Vec<String>>,
     refused: Mutex<Vec<&'static str>>,
     /// Whether `CREATE OR ALTER` sets its comment and then fails.
@@ -151,12 +151,12 @@ struct TapState {
 }
 
 #[derive(Clone)]
-pub struct Tap {
+pub struct Proxy {
     sql: SqlClient,
-    state: Arc<TapState>,
+    state: Arc<ProxyState>,
 }
 
-impl Execute for Tap {
+impl Execute for Proxy {
     async fn execute(&self, sql: &str) -> Result<Rows, Error> {
         let state = &self.state;
         let pauses = {
@@ -191,8 +191,8 @@ pub fn is_read(sql: &str) -> bool {
 }
 
 pub struct Process {
-    pub ddl: Ddl<Tap>,
-    tap: Tap,
+    pub ddl: Ddl<Proxy>,
+    proxy: Proxy,
 }
 
 impl Process {
@@ -214,25 +214,25 @@ impl Process {
     /// Refreshes, and then gives the current state.
     pub async fn refreshed(&self, spec: &TableSpec, columns: &str) -> String {
         self.refresh(spec).await;
-        state(&self.tap.sql, spec, columns).await
+        state(&self.proxy.sql, spec, columns).await
     }
 
     /// From now on, a statement with any of these words is a syntax error.
     pub fn refuse(&self, words: &[&'static str]) {
-        *self.tap.state.refused.lock().unwrap() = words.to_vec();
+        *self.proxy.state.refused.lock().unwrap() = words.to_vec();
     }
 
     pub fn fail_alters_halfway(&self) {
-        self.tap.state.alters_halfway.store(true, Ordering::Relaxed);
+        self.proxy.state.alters_halfway.store(true, Ordering::Relaxed);
     }
 
     pub fn see_streams_go_stale_at(&self, seconds: i64) {
-        *self.tap.state.stale_after_s.lock().unwrap() = Some(seconds);
+        *self.proxy.state.stale_after_s.lock().unwrap() = Some(seconds);
     }
 
     /// Every statement since the last call.
     pub fn statements(&self) -> Vec<String> {
-        std::mem::take(&mut self.tap.state.statements.lock().unwrap())
+        std::mem::take(&mut self.proxy.state.statements.lock().unwrap())
     }
 
     /// The first words of each statement since the last call that does more than read.
@@ -248,7 +248,7 @@ impl Process {
         passed: usize,
         work: F,
     ) -> Option<impl Future<Output = F::Output>> {
-        let state = self.tap.state.clone();
+        let state = self.proxy.state.clone();
         *state.until_pause.lock().unwrap() = Some(passed);
         let mut work = Box::pin(work);
         tokio::select! {

@@ -7,25 +7,26 @@ use snowsink_snowflake::Error;
 use snowsink_tables::queries::probes::{self, DynamicTable};
 
 use super::scratch::Finding::{Breaks, Differs, Untested};
-use super::scratch::{Consequence, Judge, NEEDS_REBUILDS, Outcome, Scratch};
+use super::scratch::{Consequence, NEEDS_REBUILDS, OrFinding, Outcome, Scratch};
 
 const KINDS: &str = "DYNAMIC TABLES";
 
 /// A source with one row, and a dynamic table that has merged it.
-struct Pair<'a> {
+struct Fixture<'a> {
     scratch: &'a Scratch,
     dynamic: DynamicTable,
 }
 
-impl<'a> Pair<'a> {
+impl<'a> Fixture<'a> {
     async fn new(scratch: &'a Scratch) -> Outcome<Self> {
         let (table, source) = (scratch.spec.table.clone(), scratch.name("SOURCE"));
-        let pair = Self { scratch, dynamic: DynamicTable { table, source, warehouse: scratch.warehouse()? } };
-        scratch.sql(probes::create_tracked_table(&pair.dynamic.source)).await?;
-        pair.insert(1).await?;
-        scratch.sql(pair.dynamic.create()).await?;
-        pair.refresh().await?;
-        Ok(pair)
+        let fixture =
+            Self { scratch, dynamic: DynamicTable { table, source, warehouse: scratch.warehouse()? } };
+        scratch.sql(probes::create_tracked_table(&fixture.dynamic.source)).await?;
+        fixture.insert(1).await?;
+        scratch.sql(fixture.dynamic.create()).await?;
+        fixture.refresh().await?;
+        Ok(fixture)
     }
 
     async fn insert(&self, id: u8) -> Result<(), Error> {
@@ -42,7 +43,7 @@ impl<'a> Pair<'a> {
 
     /// After row 2 has come and the table has been defined anew.
     async fn has_gone_on(&self, refused: Consequence<'_>) -> Outcome {
-        self.refresh().await.or_else_it(refused)?;
+        self.refresh().await.or_finding(refused)?;
         let starts_over = Differs("The rows are right, and each new column costs a rebuild");
         match &*self.rows().await? {
             "1,2; 2,2" => Err(starts_over.because("the refresh started over")),
@@ -52,35 +53,35 @@ impl<'a> Pair<'a> {
 }
 
 pub async fn alter_continues(scratch: &Scratch) -> Outcome {
-    let pair = Pair::new(scratch).await?;
-    pair.insert(2).await?;
-    let defined = scratch.sql(pair.dynamic.create_or_alter()).await;
-    defined.or_else_it(Differs("snowsink adds columns through a clone, or else by a rebuild"))?;
-    if pair.rows().await.is_ok_and(|rows| rows == "1,1; 2,1") {
+    let fixture = Fixture::new(scratch).await?;
+    fixture.insert(2).await?;
+    let defined = scratch.sql(fixture.dynamic.create_or_alter()).await;
+    defined.or_finding(Differs("snowsink adds columns through a clone, or else by a rebuild"))?;
+    if fixture.rows().await.is_ok_and(|rows| rows == "1,1; 2,1") {
         return Err(Untested("a scheduled refresh came in between".into()));
     }
-    pair.has_gone_on(NEEDS_REBUILDS).await
+    fixture.has_gone_on(NEEDS_REBUILDS).await
 }
 
 pub async fn clone_backfill(scratch: &Scratch) -> Outcome {
     let refused = Differs("If CREATE OR ALTER is refused too, each new column costs a rebuild");
     let fails =
         Breaks("That matters only if CREATE OR ALTER is refused; `snowsink rebuild` then repairs a table");
-    let (pair, clone) = (Pair::new(scratch).await?, scratch.name("CLONE"));
-    scratch.sql(pair.dynamic.suspend()).await?;
+    let (fixture, clone) = (Fixture::new(scratch).await?, scratch.name("CLONE"));
+    scratch.sql(fixture.dynamic.suspend()).await?;
     let refreshed_ms = scratch.show(KINDS).await?.iter().find_map(|row| row.timestamp_ms("data_timestamp"));
     let refreshed_ms = refreshed_ms.ok_or(Untested("SHOW gives no data_timestamp".into()))?;
-    pair.insert(2).await?;
-    scratch.sql(probes::create_clone(&clone, &scratch.spec.table)).await.or_else_it(refused)?;
+    fixture.insert(2).await?;
+    scratch.sql(probes::create_clone(&clone, &scratch.spec.table)).await.or_finding(refused)?;
     scratch.sql(probes::add_column(&clone)).await?;
-    scratch.sql(pair.dynamic.replace_from(&clone, refreshed_ms)).await.or_else_it(refused)?;
-    pair.has_gone_on(fails).await
+    scratch.sql(fixture.dynamic.replace_from(&clone, refreshed_ms)).await.or_finding(refused)?;
+    fixture.has_gone_on(fails).await
 }
 
 pub async fn alter_lag(scratch: &Scratch) -> Outcome {
-    let pair = Pair::new(scratch).await?;
-    for statement in pair.dynamic.set_lag_and_warehouse() {
-        scratch.sql(statement).await.or_else_it(Differs("snowsink uses CREATE OR ALTER instead"))?;
+    let fixture = Fixture::new(scratch).await?;
+    for statement in fixture.dynamic.set_lag_and_warehouse() {
+        scratch.sql(statement).await.or_finding(Differs("snowsink uses CREATE OR ALTER instead"))?;
     }
     let lag = scratch.shown(KINDS, "target_lag").await?.to_uppercase();
     Breaks("Run `snowsink rebuild` after changing the lag").unless_equal(&lag, "DOWNSTREAM")
@@ -88,33 +89,33 @@ pub async fn alter_lag(scratch: &Scratch) -> Outcome {
 
 pub async fn alter_comment(scratch: &Scratch) -> Outcome {
     let consequence = Differs("The rows are right, but each periodic check shows an error");
-    let table = Pair::new(scratch).await?.dynamic.table;
-    scratch.sql(probes::set_comment("DYNAMIC TABLE", &table, "changed")).await.or_else_it(consequence)?;
+    let table = Fixture::new(scratch).await?.dynamic.table;
+    scratch.sql(probes::set_comment("DYNAMIC TABLE", &table, "changed")).await.or_finding(consequence)?;
     consequence.unless_equal(&scratch.shown(KINDS, "comment").await?, "changed")
 }
 
 pub async fn upstream_column(scratch: &Scratch) -> Outcome {
-    let pair = Pair::new(scratch).await?;
-    scratch.sql(probes::add_column(&pair.dynamic.source)).await?;
-    pair.insert(2).await?;
+    let fixture = Fixture::new(scratch).await?;
+    scratch.sql(probes::add_column(&fixture.dynamic.source)).await?;
+    fixture.insert(2).await?;
     let refused = Differs("snowsink defines the table anew at once, so at most one refresh fails");
-    pair.refresh().await.or_else_it(refused)?;
-    NEEDS_REBUILDS.unless_equal(&pair.rows().await?, "1,1; 2,1")
+    fixture.refresh().await.or_finding(refused)?;
+    NEEDS_REBUILDS.unless_equal(&fixture.rows().await?, "1,1; 2,1")
 }
 
 pub async fn refresh_waits(scratch: &Scratch) -> Outcome {
     let consequence =
         Differs("It may be chance. Otherwise the warehouse runs more often than the lag suggests");
-    let pair = Pair::new(scratch).await?;
-    pair.insert(2).await?;
+    let fixture = Fixture::new(scratch).await?;
+    fixture.insert(2).await?;
     tokio::time::sleep(Duration::from_secs(1)).await;
-    consequence.unless_equal(&pair.rows().await?, "1,1")
+    consequence.unless_equal(&fixture.rows().await?, "1,1")
 }
 
 pub async fn scheduling_state(scratch: &Scratch) -> Outcome {
-    let pair = Pair::new(scratch).await?;
+    let fixture = Fixture::new(scratch).await?;
     let running = scratch.shown(KINDS, "scheduling_state").await?;
-    scratch.sql(pair.dynamic.suspend()).await?;
+    scratch.sql(fixture.dynamic.suspend()).await?;
     let shown = scratch.shown(KINDS, "scheduling_state").await?;
     if !shown.to_uppercase().contains("SUSPENDED") {
         return Err(Breaks(format!("a suspended table shows as [{shown}], so snowsink would not resume it")));

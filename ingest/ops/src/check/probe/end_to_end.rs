@@ -11,7 +11,7 @@ use snowsink_tables::queries::probes;
 use snowsink_tables::{CurrentMode, Ddl, TableSpec};
 
 use super::scratch::Finding::{Breaks, Differs, Untested};
-use super::scratch::{Consequence, Judge, Outcome, Scratch};
+use super::scratch::{Consequence, OrFinding, Outcome, Scratch};
 
 const TOPIC: &str = "probe";
 const UNCHANGED: &str = "__debezium_unavailable_value";
@@ -46,7 +46,7 @@ impl<'a> Table<'a> {
         let decoder = Decoder::new(Arc::new(DecodeOptions::default()), origin, &[], Schemas::default());
         let mut table = Self { scratch, spec, ddl: Ddl::new(scratch.session.sql()), decoder, offset: 0 };
         table.load(FIRST).await?;
-        table.ddl.refresh(&table.spec).await.or_else_it(refused)?;
+        table.ddl.refresh(&table.spec).await.or_finding(refused)?;
         Ok(table)
     }
 
@@ -73,7 +73,7 @@ impl<'a> Table<'a> {
         }
         let batch = self.decoder.finish();
         let ensured = self.ddl.ensure(&self.spec, TOPIC, &batch.shape).await;
-        ensured.or_else_it(Breaks("No changelog can be made"))?;
+        ensured.or_finding(Breaks("No changelog can be made"))?;
         let mut channel = self.scratch.open(OpenOptions::default()).await?;
         let mut encoder = Encoder::new(self.scratch.session.sql().binary_format().await?);
         for body in encoder.encode(&batch.rows, jiff::Timestamp::now().as_millisecond())? {
@@ -90,7 +90,7 @@ impl<'a> Table<'a> {
     async fn ends_right(mut self) -> Outcome {
         for (changes, result) in [(SECOND, RESULT), (THIRD, LAST_RESULT)] {
             self.load(changes).await?;
-            self.ddl.refresh(&self.spec).await.or_else_it(Breaks(ANOTHER_MODE))?;
+            self.ddl.refresh(&self.spec).await.or_finding(Breaks(ANOTHER_MODE))?;
             Breaks(ANOTHER_MODE).unless_equal(&self.rows().await?, result)?;
         }
         Ok(())
@@ -123,6 +123,6 @@ pub async fn lost_changes(scratch: &Scratch) -> Outcome {
     for is_on in [false, true] {
         scratch.sql(probes::set_change_tracking(&table.spec.changelog(), is_on)).await?;
     }
-    table.ddl.refresh(&table.spec).await.or_else_it(Differs(consequence))?;
+    table.ddl.refresh(&table.spec).await.or_finding(Differs(consequence))?;
     Breaks(consequence).unless_equal(&table.rows().await?, RESULT)
 }

@@ -55,7 +55,7 @@ impl Consequence<'_> {
 
 pub type Outcome<T = ()> = Result<T, Finding>;
 
-/// Outside of [`Judge::or_else_it`], an error is one of the experiment's set-up.
+/// Outside of [`OrFinding::or_finding`], an error is one of the experiment's set-up.
 impl<E: std::error::Error> From<E> for Finding {
     fn from(error: E) -> Self {
         Self::Untested(error.to_string())
@@ -63,12 +63,12 @@ impl<E: std::error::Error> From<E> for Finding {
 }
 
 /// Marks the step that an assumption is about.
-pub trait Judge<T> {
-    fn or_else_it(self, consequence: Consequence) -> Outcome<T>;
+pub trait OrFinding<T> {
+    fn or_finding(self, consequence: Consequence) -> Outcome<T>;
 }
 
-impl<T> Judge<T> for Result<T, Error> {
-    fn or_else_it(self, consequence: Consequence) -> Outcome<T> {
+impl<T> OrFinding<T> for Result<T, Error> {
+    fn or_finding(self, consequence: Consequence) -> Outcome<T> {
         self.map_err(|error| {
             let is_no_answer = error.remedy() == Remedy::Retry
                 || error.sql_code().is_some_and(|code| NOT_ALLOWED.contains(&code));
@@ -77,10 +77,10 @@ impl<T> Judge<T> for Result<T, Error> {
     }
 }
 
-impl<T> Judge<T> for Result<T, DdlError> {
-    fn or_else_it(self, consequence: Consequence) -> Outcome<T> {
+impl<T> OrFinding<T> for Result<T, DdlError> {
+    fn or_finding(self, consequence: Consequence) -> Outcome<T> {
         match self {
-            Err(DdlError::Statement { cause, .. }) => Err(cause).or_else_it(consequence),
+            Err(DdlError::Statement { cause, .. }) => Err(cause).or_finding(consequence),
             other => Ok(other?),
         }
     }
@@ -208,15 +208,15 @@ impl Channel<'_> {
         let committed = async || match self.status().await {
             Ok(status) if status.committed_token.as_deref() == Some(token) => Ok(status),
             Ok(status) if status.remedy().is_some() => {
-                Err(Some(format!("the channel became {}", status.code)))
+                Err(Some(Finding::Untested(format!("the channel became {}", status.code))))
             }
-            Err(error) if error.remedy() != Remedy::Retry => Err(Some(error.to_string())),
+            Err(error) if error.remedy() != Remedy::Retry => Err(Some(error.into())),
             _ => Err(None),
         };
         let polls = ConstantBuilder::new().with_delay(POLL).without_max_times();
         let status = committed.retry(polls).when(|why| why.is_none() && began.elapsed() <= TIMEOUT).await;
-        let too_late = || format!("no commit within {} s", TIMEOUT.as_secs());
-        status.map_err(|why| Finding::Untested(why.unwrap_or_else(too_late)))
+        let too_late = Finding::Untested(format!("no commit within {} s", TIMEOUT.as_secs()));
+        status.map_err(|why| why.unwrap_or(too_late))
     }
 
     /// Sends the rows and waits for their commit.

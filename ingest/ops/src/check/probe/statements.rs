@@ -4,14 +4,14 @@ use snowsink_snowflake::{Connection, ObjectName, Session};
 use snowsink_tables::queries::probes;
 
 use super::scratch::Finding::{Breaks, Differs};
-use super::scratch::{Judge, NEEDS_REBUILDS, Outcome, Scratch};
+use super::scratch::{NEEDS_REBUILDS, OrFinding, Outcome, Scratch};
 
 pub async fn variant_array(scratch: &Scratch) -> Outcome {
     let consequence = Breaks("Current-state tables cannot be made; set current = \"none\"");
     let table = &scratch.spec.table;
     scratch.sql(probes::create_table(table, ", V VARIANT")).await?;
     scratch.sql(probes::insert_array(table)).await?;
-    let found = scratch.select(probes::search_array(table)).await.or_else_it(consequence)?;
+    let found = scratch.select(probes::search_array(table)).await.or_finding(consequence)?;
     consequence.unless_equal(&found, "true,false")
 }
 
@@ -20,9 +20,9 @@ pub async fn comments(scratch: &Scratch) -> Outcome {
     let names: serde_json::Value = (0..1000).map(|number| format!("A_COLUMN'S_NAME_É_{number}")).collect();
     let long = names.to_string();
     let created = scratch.sql(probes::create_commented_table(table, &long)).await;
-    created.or_else_it(Differs("A table with a thousand columns cannot be set up"))?;
+    created.or_finding(Differs("A table with a thousand columns cannot be set up"))?;
     let added = scratch.sql(probes::add_commented_column(table, "kept")).await;
-    added.or_else_it(Breaks("Columns cannot be added"))?;
+    added.or_finding(Breaks("Columns cannot be added"))?;
     let described = scratch.sql(probes::describe(table)).await?;
     let kept = described.iter().next_back().and_then(|column| column.get("comment")).unwrap_or_default();
     Breaks("A column's type at the source is not remembered").unless_equal(kept, "kept")?;
@@ -51,7 +51,7 @@ pub async fn initial_rows(scratch: &Scratch) -> Outcome {
 pub async fn stream_columns(scratch: &Scratch) -> Outcome {
     let (stream, table) = (stream(scratch).await?, scratch.spec.changelog());
     scratch.sql(probes::add_column(&table)).await?;
-    let found = scratch.select(probes::select("ID, ADDED", &stream)).await.or_else_it(NEEDS_REBUILDS)?;
+    let found = scratch.select(probes::select("ID, ADDED", &stream)).await.or_finding(NEEDS_REBUILDS)?;
     NEEDS_REBUILDS.unless_equal(&found, "1,NULL")
 }
 
@@ -72,6 +72,6 @@ pub async fn missing_warehouse(scratch: &Scratch) -> Outcome {
     match session.sql().execute(&probes::show("TABLES", &scratch.spec.table)).await {
         // Here the codes for a missing warehouse are the finding.
         Err(error) if error.sql_code().is_some() => Err(consequence.because(error)),
-        shown => shown.map(drop).or_else_it(consequence),
+        shown => shown.map(drop).or_finding(consequence),
     }
 }

@@ -6,7 +6,7 @@ use snowsink_snowflake::{Append, BinaryFormat, OpenOptions, Remedy};
 use snowsink_tables::queries::probes;
 
 use super::scratch::Finding::{Breaks, Differs, Untested};
-use super::scratch::{Channel, Consequence, Judge, Outcome, Scratch};
+use super::scratch::{Channel, Consequence, OrFinding, Outcome, Scratch};
 
 const DO_NOT_USE: Consequence =
     Breaks("Rows could be lost or doubled, so do not use this release on this account");
@@ -53,7 +53,7 @@ pub async fn reopen_for_columns(scratch: &Scratch) -> Outcome {
 pub async fn binary_format(scratch: &Scratch) -> Outcome {
     // Each text is valid in the other formats too, where it means other bytes.
     let (text, bytes) =
-        match scratch.session.sql().binary_format().await.or_else_it(Breaks("A run cannot start"))? {
+        match scratch.session.sql().binary_format().await.or_finding(Breaks("A run cannot start"))? {
             BinaryFormat::Hex => ("00ff10ab", "00ff10ab"),
             BinaryFormat::Base64 => ("AAAA", "000000"),
             BinaryFormat::Utf8 => ("AAAA", "41414141"),
@@ -83,7 +83,7 @@ pub async fn status_batch(scratch: &Scratch) -> Outcome {
     channel(scratch, "").await?;
     let names: Vec<_> = (1..100).map(|number| format!("ABSENT_{number}")).chain(["PROBE".into()]).collect();
     let statuses = scratch.session.streaming().statuses(&scratch.spec.pipe(), &names).await;
-    let statuses = statuses.or_else_it(Breaks("A table with that many partitions cannot commit"))?;
+    let statuses = statuses.or_finding(Breaks("A table with that many partitions cannot commit"))?;
     DO_NOT_USE.unless_equal(&statuses.keys().join(","), "PROBE")
 }
 
@@ -102,7 +102,7 @@ pub async fn body_size(scratch: &Scratch) -> Outcome {
         }
     };
     let consequence = Breaks("Lower `batch_kb` under [tuning] if requests are refused");
-    channel.send(&request).await.or_else_it(consequence)?;
+    channel.send(&request).await.or_finding(consequence)?;
     consequence.unless_equal(&channel.wait_for("1").await?.rows_inserted.to_string(), &rows.len().to_string())
 }
 
@@ -120,7 +120,7 @@ pub async fn resend(scratch: &Scratch) -> Outcome {
     if again.is_ok() || found != "2" {
         DO_NOT_USE.unless_equal(&found, "1; 2")?;
     }
-    again.or_else_it(Differs("After a lost reply snowsink reopens the channel, which only costs time"))
+    again.or_finding(Differs("After a lost reply snowsink reopens the channel, which only costs time"))
 }
 
 pub async fn reopen(scratch: &Scratch) -> Outcome {
@@ -146,7 +146,7 @@ pub async fn open_waits_for_commit(scratch: &Scratch) -> Outcome {
     channel.send(&channel.request("1", &row(1))?).await?;
     match scratch.open(OpenOptions { fail_on_uncommitted_rows: true, offset_token: None }).await {
         Err(error) if error.remedy() == Remedy::RetryOpen => Ok(()),
-        Err(error) => Err(error).or_else_it(Breaks("Channels cannot be opened")),
+        Err(error) => Err(error).or_finding(Breaks("Channels cannot be opened")),
         Ok(opened) if opened.at_open.committed_token.is_some() => {
             Err(Untested("the row was committed before the open".into()))
         }
@@ -169,7 +169,7 @@ pub async fn live_changelog(scratch: &Scratch) -> Outcome {
     for (kind, name) in [("TABLE", scratch.spec.changelog()), ("PIPE", scratch.spec.pipe())] {
         scratch.sql(probes::set_comment(kind, &name, "changed")).await?;
     }
-    channel.send(&channel.request("2", &row(2))?).await.or_else_it(consequence)?;
+    channel.send(&channel.request("2", &row(2))?).await.or_finding(consequence)?;
     match (channel.wait_for("2").await, channel.status().await?) {
         (Err(_), status) if status.remedy().is_some() => {
             Err(consequence.because(format!("the channel became {}", status.code)))
