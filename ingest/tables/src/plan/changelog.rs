@@ -2,21 +2,22 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use snowsink_model::{Key, Shape, meta};
 
-use super::planner::{Context, add_column, claim, column_list};
-use super::step::{Step, Strategy};
+use super::planner::{Context, Step, Strategy, add_column, check_owner, column_list};
 use crate::columns::Described;
 use crate::comment::{ObjectComment, Owner};
 use crate::error::DdlError;
 use crate::observe::{Changelog, ChangelogObjects, Pipe};
 use crate::source::{Source, UnhintedRows};
 use crate::spec::TableSpec;
+use crate::sql::copy_into;
 use snowsink_snowflake::quote;
 
 /// Rows that are about to be sent.
 #[derive(Clone, Copy)]
-pub(crate) struct Arrival<'a> {
+pub(crate) struct NewRows<'a> {
     /// Empty for a backfill.
     pub topic: &'a str,
     pub shape: &'a Shape,
@@ -34,20 +35,17 @@ pub(crate) struct ChangelogPlan {
 /// `remembered` is what this process knows, which the changelog's comment may have lost or may be unable to hold.
 pub(crate) fn changelog_objects(
     spec: &TableSpec,
-    arrival: Option<Arrival<'_>>,
+    new_rows: Option<NewRows<'_>>,
     observed: &ChangelogObjects,
     remembered: &Source,
     context: &Context,
 ) -> Result<ChangelogPlan, DdlError> {
-    check(spec, arrival, observed)?;
+    check(spec, new_rows, observed)?;
     let (mut steps, mut after) = (Vec::new(), observed.clone());
     let known = observed.changelog.as_ref().map_or(&[][..], |changelog| &changelog.columns);
     let recorded = observed.changelog.as_ref().and_then(Changelog::source);
-    let missing = if arrival.is_some() || recorded.is_some() {
-        missing_columns(spec, arrival, known)
-    } else {
-        Vec::new()
-    };
+    let may_add = new_rows.is_some() || recorded.is_some();
+    let missing = if may_add { missing_columns(spec, new_rows, known) } else { Vec::new() };
     let columns = [known, &missing].concat();
     let mut source = recorded.unwrap_or(remembered).clone();
     match &observed.changelog {
@@ -55,26 +53,24 @@ pub(crate) fn changelog_objects(
             source = Source { key: source.key, unhinted_rows: Some(UnhintedRows::None), ..Source::default() }
         }
         Some(_) if source.unhinted_rows.is_none() => {
-            let mut seen = HashSet::new();
             let fields = known.iter().filter(|column| column.is_source()).map(Described::field);
-            source.begin_after_rows(fields.filter(|field| seen.insert(*field)).map(String::from).collect());
+            source.begin_after_rows(fields.unique().map(String::from).collect());
         }
         Some(_) => {}
     }
     if recorded.is_some() {
         source.join(remembered);
     }
-    let mut source = learn(spec, arrival, &source, &columns, !missing.is_empty());
-    if let Some(arrival) = arrival {
-        note_schemas(arrival.shape, &mut source, context.now_ms);
+    let mut source = update_source(spec, new_rows, &source, &columns, !missing.is_empty());
+    if let Some(new_rows) = new_rows {
+        note_schemas(new_rows.shape, &mut source, context.now_ms);
     }
 
     let name = spec.changelog();
     let comment = ObjectComment::Changelog(source.clone());
-    let cluster_by =
-        source.cluster_by.iter().map(|name| quote::identifier(name)).collect::<Vec<_>>().join(", ");
+    let cluster_by = source.cluster_by.iter().map(|name| quote::identifier(name)).join(", ");
     match &mut after.changelog {
-        None if arrival.is_none() => {}
+        None if new_rows.is_none() => {}
         None => {
             let sql = format!(
                 "CREATE TABLE IF NOT EXISTS {name} {}{}\n\
@@ -95,16 +91,11 @@ pub(crate) fn changelog_objects(
             });
         }
         Some(changelog) => {
-            let alter = |action: &str, how: String| {
-                Step::new(format!("{action} {name}"), format!("ALTER TABLE {name} {how}"))
-            };
+            let alter = |action: &str, how: String| Step::alter(action, "TABLE", &name, &how);
             if !context.refused.contains(&Strategy::AddColumn) {
                 let strategy = changelog.schema_evolution.then_some(Strategy::AddColumn);
-                steps.extend(
-                    missing
-                        .iter()
-                        .map(|column| Step { strategy, ..add_column(&name, column, column.name()) }),
-                );
+                let add = |column: &Described| Step { strategy, ..add_column(&name, column, column.name()) };
+                steps.extend(missing.iter().map(add));
                 changelog.columns = columns;
             }
             // On a changelog that is not ours, the first dynamic table or stream turns it on if the role may.
@@ -124,24 +115,26 @@ pub(crate) fn changelog_objects(
         }
     }
 
-    if let (None, Some(arrival)) = (&observed.pipe, arrival) {
-        let comment = ObjectComment::Pipe { changelog: name.name.clone(), topic: arrival.topic.into() };
-        let definition = format!(
-            "COPY INTO {name} FROM TABLE(DATA_SOURCE(TYPE => 'STREAMING')) MATCH_BY_COLUMN_NAME = CASE_SENSITIVE"
-        );
+    if let (None, Some(new_rows)) = (&observed.pipe, new_rows) {
+        let comment = ObjectComment::Pipe { changelog: name.name.clone(), topic: new_rows.topic.into() };
+        let definition = copy_into(&name);
         let sql = format!("CREATE PIPE IF NOT EXISTS {}\n{}\nAS {definition}", spec.pipe(), comment.clause());
         steps.push(Step::new(format!("create the pipe {}", spec.pipe()), sql));
         after.pipe = Some(Pipe { owner: Owner::Us(comment), definition });
     }
     if let Some(Pipe { owner: Owner::Us(comment), .. }) = &mut after.pipe
-        && let (ObjectComment::Pipe { topic: first, .. }, Some(Arrival { topic, .. })) =
-            (&mut *comment, arrival)
+        && let (ObjectComment::Pipe { topic: first, .. }, Some(NewRows { topic, .. })) =
+            (&mut *comment, new_rows)
         && first.is_empty()
         && !topic.is_empty()
     {
         *first = topic.into();
-        let sql = format!("ALTER PIPE {} SET {}", spec.pipe(), comment.clause());
-        steps.push(Step::new(format!("record the topic of {}", spec.pipe()), sql));
+        steps.push(Step::alter(
+            "record the topic of",
+            "PIPE",
+            &spec.pipe(),
+            &format!("SET {}", comment.clause()),
+        ));
     }
     Ok(ChangelogPlan { steps, after, source })
 }
@@ -163,7 +156,7 @@ pub(crate) fn check_suffix(spec: &TableSpec, observed: &ChangelogObjects) -> Res
     let target = match &pipe.owner {
         Owner::Us(ObjectComment::Pipe { changelog, .. }) => Some(changelog.clone()),
         Owner::Other => target_of(&pipe.definition),
-        owner => return claim(&name, owner, |_| false),
+        owner => return check_owner(&name, owner, |_| false),
     };
     match target {
         Some(target) if target != changelog => Err(DdlError::Conflict(format!(
@@ -176,22 +169,19 @@ pub(crate) fn check_suffix(spec: &TableSpec, observed: &ChangelogObjects) -> Res
 
 /// Refuses a second topic that only happens to have the table's name.
 pub(crate) fn check_topic(spec: &TableSpec, first: Option<&str>, topic: &str) -> Result<(), DdlError> {
-    match first {
-        Some(first) if first != topic && !topic.is_empty() && !spec.shared => {
-            Err(DdlError::Conflict(format!(
-                "the topics {first} and {topic} both map to the table {}; give one a table of its own under \
-             [tables], or list both in that table's `topics`",
-                spec.table
-            )))
-        }
-        _ => Ok(()),
-    }
+    let is_clash = |first: &&str| *first != topic && !topic.is_empty() && !spec.shared;
+    let Some(first) = first.filter(is_clash) else { return Ok(()) };
+    Err(DdlError::Conflict(format!(
+        "the topics {first} and {topic} both map to the table {}; give one a table of its own under \
+         [tables], or list both in that table's `topics`",
+        spec.table
+    )))
 }
 
 /// Refuses objects that would take the rows to the wrong place.
 fn check(
     spec: &TableSpec,
-    arrival: Option<Arrival<'_>>,
+    new_rows: Option<NewRows<'_>>,
     observed: &ChangelogObjects,
 ) -> Result<(), DdlError> {
     let (name, conflict) = (spec.changelog(), |text| Err(DdlError::Conflict(text)));
@@ -205,8 +195,8 @@ fn check(
             "the pipe {pipe} does not match columns by name; give the table another name"
         ));
     }
-    if let Some(arrival) = arrival {
-        check_topic(spec, observed.first_topic(), arrival.topic)?;
+    if let Some(new_rows) = new_rows {
+        check_topic(spec, observed.first_topic(), new_rows.topic)?;
     }
     match &observed.changelog {
         Some(changelog @ Changelog { owner: Owner::Other, .. }) => {
@@ -218,7 +208,7 @@ fn check(
             ))
         }
         Some(changelog) => {
-            claim(&name, &changelog.owner, |comment| matches!(comment, ObjectComment::Changelog(_)))
+            check_owner(&name, &changelog.owner, |comment| matches!(comment, ObjectComment::Changelog(_)))
         }
         None => Ok(()),
     }
@@ -239,9 +229,10 @@ fn target_of(definition: &str) -> Option<String> {
     Some(quote::resolve(&part))
 }
 
-fn missing_columns(spec: &TableSpec, arrival: Option<Arrival<'_>>, known: &[Described]) -> Vec<Described> {
+fn missing_columns(spec: &TableSpec, new_rows: Option<NewRows<'_>>, known: &[Described]) -> Vec<Described> {
     let mut names: HashSet<_> = known.iter().map(Described::name).collect();
-    let sources = arrival.iter().flat_map(|it| &it.shape.columns).filter(|column| names.insert(&column.name));
+    let sources =
+        new_rows.iter().flat_map(|it| &it.shape.columns).filter(|column| names.insert(&column.name));
     let mut missing: Vec<_> = sources.cloned().map(Described::new).collect();
     let metadata = meta::ALL.iter().filter(|(name, _)| spec.before_image || *name != meta::BEFORE_DATA);
     missing.extend(
@@ -251,9 +242,9 @@ fn missing_columns(spec: &TableSpec, arrival: Option<Arrival<'_>>, known: &[Desc
 }
 
 /// What is known of the source once the records and the configuration have had their say.
-fn learn(
+fn update_source(
     spec: &TableSpec,
-    arrival: Option<Arrival<'_>>,
+    new_rows: Option<NewRows<'_>>,
     known: &Source,
     columns: &[Described],
     has_new_columns: bool,
@@ -266,16 +257,17 @@ fn learn(
     source.shared |= spec.shared;
     source.cluster_by = spec.cluster_by.iter().filter_map(find).collect();
 
-    let is_newer = |arrival: &Arrival<'_>| arrival.as_of_ms.is_none() || arrival.as_of_ms >= known.as_of_ms;
-    let telling = arrival.filter(|arrival| arrival.shape.key != Key::Unknown);
-    if let Some(Arrival { shape, as_of_ms, .. }) = telling.filter(is_newer) {
+    let is_newer =
+        |new_rows: &NewRows<'_>| new_rows.as_of_ms.is_none() || new_rows.as_of_ms >= known.as_of_ms;
+    let telling = new_rows.filter(|new_rows| new_rows.shape.key != Key::Unknown);
+    if let Some(NewRows { shape, as_of_ms, .. }) = telling.filter(is_newer) {
         source.key = match &shape.key {
-            Key::Columns(names) => key_of(names.iter().map(|name| family_named(name, columns)).collect()),
+            Key::Columns(names) => key_of(names.iter().map(|name| field_of(name, columns))),
             key => key.clone(),
         };
         if spec.rename_dropped_columns {
             let present: HashSet<_> =
-                shape.columns.iter().map(|column| family_named(&column.name, columns)).collect();
+                shape.columns.iter().map(|column| field_of(&column.name, columns)).collect();
             let dropped = columns.iter().filter(|c| c.is_source() && !present.contains(c.field()));
             source.dropped = dropped.map(|column| column.name().into()).collect();
         }
@@ -307,13 +299,11 @@ fn note_schemas(shape: &Shape, source: &mut Source, now_ms: i64) {
     source.traits.nullable.retain(|name| !first.contains(name));
 }
 
-fn family_named(name: &str, columns: &[Described]) -> String {
+fn field_of(name: &str, columns: &[Described]) -> String {
     columns.iter().find(|column| column.name() == name).map_or(name, Described::field).into()
 }
 
 /// The order of a key's parts does not matter.
-fn key_of(mut names: Vec<String>) -> Key {
-    names.sort_unstable();
-    names.dedup();
-    Key::Columns(names)
+fn key_of(names: impl IntoIterator<Item = String>) -> Key {
+    Key::Columns(names.into_iter().sorted().dedup().collect())
 }
