@@ -79,7 +79,7 @@ pub fn decoder() -> Decoder {
 pub fn avro_decoder(by_id: &BTreeMap<u32, String>) -> Decoder {
     let schemas = Schemas::default();
     for (id, schema) in by_id {
-        schemas.insert(*id, Registered::Avro { schema: schema.clone(), references: Vec::new() });
+        schemas.insert(*id, Registered::new("AVRO", schema));
     }
     let origin = Origin { topic: "shop.public.orders".into(), ..Origin::default() };
     Decoder::new(Arc::default(), origin, &[], schemas)

@@ -38,7 +38,7 @@ pub fn avro_schemas() -> Schemas {
     let schemas = Schemas::default();
     by_id
         .into_iter()
-        .for_each(|(id, schema)| schemas.insert(id, Registered::Avro { schema, references: Vec::new() }));
+        .for_each(|(id, schema)| schemas.insert(id, Registered::new("AVRO", &schema)));
     schemas
 }
 

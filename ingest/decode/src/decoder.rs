@@ -5,7 +5,7 @@ use std::sync::Arc;
 use snowsink_model::{Column, OrderState};
 
 use crate::batch::table::TableDecoder;
-use crate::envelope::event::Message;
+use crate::envelope::Message;
 use crate::error::{DecodeError, bad_record};
 use crate::format::RecordReader;
 use crate::format::reader::{ReadKey, ReaderSettings, Spare};
@@ -32,7 +32,7 @@ impl Decoder {
     pub fn new(options: Arc<DecodeOptions>, origin: Origin, known: &[Column], schemas: Schemas) -> Self {
         let envelopes = matches!(options.records, Records::Auto | Records::Envelope);
         let settings =
-            |part, envelopes| ReaderSettings { part, format: options.format, envelopes, predicts: true };
+            |part, envelopes| ReaderSettings { part, format: options.format, envelopes, fast_paths: true };
         Self {
             keys: RecordReader::new(settings("key", false)),
             values: RecordReader::new(settings("value", envelopes)),
@@ -58,7 +58,7 @@ impl Decoder {
     /// Names the value that follows the next one pushed, so that it is in the cache by then. Only a hint.
     #[inline]
     pub fn prefetch(&mut self, upcoming: &[u8]) {
-        self.table.prefetch(upcoming);
+        self.table.rows.upcoming.start(upcoming);
     }
 
     /// Returns the number of rows added: 0, 1 or 2. On an error the batch is as it was.
@@ -72,10 +72,10 @@ impl Decoder {
             }
         }
         let Self { table, keys, values, spare, schemas, ignores_keys } = self;
-        let (mut key_values, mut row_values, mut is_json) = (spare[0].lend(), spare[1].lend(), false);
+        let (mut key_values, mut row_values) = (spare[0].lend(), spare[1].lend());
         let message = match record.value {
             None => Ok(Message::Tombstone),
-            Some(bytes) => values.value(bytes, schemas, &mut row_values, &mut is_json),
+            Some(bytes) => values.value(bytes, schemas, &mut row_values),
         };
         let added = message.and_then(|message| {
             let wants_key = !*ignores_keys && !matches!(message, Message::Control);
@@ -95,27 +95,25 @@ impl Decoder {
         });
         spare[0].take_back(&mut key_values);
         spare[1].take_back(&mut row_values);
-        if added.is_err() && is_json {
-            values.json.undo();
-        }
+        values.json.end_record(added.is_ok());
         added
     }
 
-    /// Turns every fast path off, so that tests can compare the two.
-    pub(crate) fn make_plain(&mut self) {
-        self.keys.disable_fast_paths();
-        self.values.disable_fast_paths();
-        self.table.disable_fast_paths();
+    /// Turns every fast path off, so that tests can compare the two. Call it before the first record.
+    pub(crate) fn disable_fast_paths(&mut self) {
+        self.keys.settings.fast_paths = false;
+        self.values.settings.fast_paths = false;
+        self.table.rows.uses_fast_paths = false;
     }
 
     /// The rows in the open batch.
     pub fn rows(&self) -> usize {
-        self.table.rows()
+        self.table.rows.totals.rows
     }
 
     /// An estimate of the open batch's memory.
     pub fn bytes(&self) -> usize {
-        self.table.bytes()
+        self.table.rows.totals.bytes
     }
 
     /// Takes the open batch. The decoder goes on.

@@ -1,4 +1,6 @@
-//! Reads decimal digits eight at a time.
+//! Reads decimal digits eight at a time, and writes hex digits.
+
+use uuid::Uuid;
 
 use crate::simd::ZEROS;
 
@@ -55,4 +57,13 @@ pub(crate) fn eight_digits(word: u64) -> Option<u64> {
 pub(crate) fn non_digits(word: u64) -> u64 {
     let values = word ^ ZEROS;
     (((values & 0x7f7f_7f7f_7f7f_7f7f) + 0x7676_7676_7676_7676) | values) & 0x8080_8080_8080_8080
+}
+
+pub(crate) fn write_hex(bytes: &[u8], out: &mut String) {
+    let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    out.extend(nibbles.map(|nibble| char::from(b"0123456789abcdef"[usize::from(nibble)])));
+}
+
+pub fn write_uuid(bytes: &[u8; 16], out: &mut String) {
+    out.push_str(Uuid::from_bytes(*bytes).hyphenated().encode_lower(&mut Uuid::encode_buffer()));
 }

@@ -16,46 +16,44 @@ use crate::format::avro::wire::{Cursor, plain_long};
 use crate::format::schemas::{Registered, Schemas};
 use crate::options::DecodeOptions;
 use crate::record::{Batch, Origin, Record};
-use crate::types::datum::Datum;
-use crate::types::decimal;
 use crate::types::document::{self, Checker};
-use crate::types::time::{Instant, Unit};
+use crate::types::{Datum, Instant, Unit, decimal};
 use crate::{digits, json_text, simd};
 
-/// A decoder that takes no fast path.
-pub fn plain(mut decoder: Decoder) -> Decoder {
-    decoder.make_plain();
-    decoder
-}
-
-/// How many values the plain reader has had to take.
-pub fn unpredicted(decoder: &Decoder) -> u64 {
-    decoder.values.json.unpredicted
-}
-
-/// The fast and the plain decoder, side by side.
+/// The fast decoder, and one that takes no fast path, side by side.
 pub struct Twins {
     pub fast: Decoder,
     plain: Decoder,
+    /// Off where a column is encrypted, since no two encryptions are alike.
+    pub compares_rows: bool,
     offset: i64,
 }
 
 impl Twins {
-    pub fn new(options: DecodeOptions) -> Self {
-        Self::with_schemas(options, &Schemas::default())
+    pub fn new(options: DecodeOptions, schemas: &Schemas) -> Self {
+        let options = Arc::new(options);
+        Self::of(|| Decoder::new(options.clone(), Origin::default(), &[], schemas.clone()))
     }
 
-    pub fn with_schemas(options: DecodeOptions, schemas: &Schemas) -> Self {
-        let options = Arc::new(options);
-        let new = || Decoder::new(options.clone(), Origin::default(), &[], schemas.clone());
-        Self { fast: new(), plain: plain(new()), offset: 0 }
+    pub fn of(new: impl Fn() -> Decoder) -> Self {
+        let mut plain = new();
+        plain.disable_fast_paths();
+        Self { fast: new(), plain, compares_rows: true, offset: 0 }
+    }
+
+    /// How many values the fast decoder has had to leave to the plain JSON reader.
+    pub fn unpredicted(&self) -> u64 {
+        self.fast.values.json.unpredicted
     }
 
     pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<usize, DecodeError> {
         self.offset += 1;
-        let record = Record { offset: self.offset, timestamp_ms: None, key, value, headers: &() };
-        let added = self.fast.push(&record);
-        assert_eq!(added, self.plain.push(&record), "{:?}", value.map(String::from_utf8_lossy));
+        self.push_record(&Record { offset: self.offset, timestamp_ms: None, key, value, headers: &() })
+    }
+
+    pub fn push_record(&mut self, record: &Record<'_>) -> Result<usize, DecodeError> {
+        let added = self.fast.push(record);
+        assert_eq!(added, self.plain.push(record), "{:?}", record.value.map(String::from_utf8_lossy));
         added
     }
 
@@ -63,7 +61,9 @@ impl Twins {
     pub fn finish(&mut self) -> Batch {
         let (fast, plain) = (self.fast.finish(), self.plain.finish());
         assert_eq!((&fast.shape, fast.counts, &fast.warnings), (&plain.shape, plain.counts, &plain.warnings));
-        assert_eq!(fast.rows, plain.rows);
+        if self.compares_rows {
+            assert_eq!(fast.rows, plain.rows);
+        }
         for (field, column) in fast.rows.schema_ref().fields().iter().zip(fast.rows.columns()) {
             column.to_data().validate_full().expect("a valid array");
             if !field.metadata().is_empty() {
@@ -79,7 +79,7 @@ impl Twins {
 
 /// Decodes records, one a line, each its value or its key, a tab and its value.
 pub fn records(data: &[u8], options: DecodeOptions) {
-    let mut twins = Twins::new(options);
+    let mut twins = Twins::new(options, &Schemas::default());
     for line in data.split(|byte| *byte == b'\n') {
         let _ = match memchr::memchr(b'\t', line) {
             Some(tab) => {
@@ -104,18 +104,14 @@ pub fn avro(data: &[u8], options: DecodeOptions) -> Result<usize, DecodeError> {
         assert_eq!(Cursor(bytes).string().ok(), text);
     }
     let schemas = Schemas::default();
-    schemas.insert(
-        1,
-        Registered::Avro { schema: String::from_utf8_lossy(schema).into(), references: Vec::new() },
-    );
+    schemas.insert(1, Registered::new("AVRO", &String::from_utf8_lossy(schema)));
     let frame = |body: &[u8]| [&[0, 0, 0, 0, 1], body].concat();
     // As two records too, since the tail pattern learns from one and predicts the next.
-    let (mut twins, (first, second)) =
-        (Twins::with_schemas(options.clone(), &schemas), body.split_at(body.len() / 2));
+    let (mut twins, (first, second)) = (Twins::new(options.clone(), &schemas), body.split_at(body.len() / 2));
     let _ = [first, second].map(|half| twins.push(None, Some(&frame(half))));
     twins.finish();
 
-    let (mut twins, framed) = (Twins::with_schemas(options, &schemas), frame(body));
+    let (mut twins, framed) = (Twins::new(options, &schemas), frame(body));
     let added = twins.push(None, Some(&framed));
     let keyed = twins.push(Some(&framed), Some(&framed));
     assert_eq!(twins.finish().rows.num_rows(), added.clone().unwrap_or(0) + keyed.unwrap_or(0));
@@ -141,11 +137,14 @@ pub fn scanner(data: &[u8]) {
         assert_eq!(kept, simd::portable_squeeze(block, unwanted, &mut outs[1]));
         assert_eq!(outs[0][..kept], outs[1][..kept]);
     }
-    if let Some(unscaled) = decimal::from_short_bytes(data) {
+    let assert_unscaled = |bytes: &[u8], unscaled: i64| {
         assert_eq!(
-            decimal::from_bytes(data, 0, &mut String::new()),
+            decimal::from_bytes(bytes, 0, &mut String::new()),
             Some(Datum::Decimal(unscaled.into(), 0))
         );
+    };
+    if let Some(unscaled) = decimal::from_short_bytes(data) {
+        assert_unscaled(data, unscaled);
     }
     let Ok(text) = str::from_utf8(data) else { return };
 
@@ -154,11 +153,7 @@ pub fn scanner(data: &[u8]) {
         assert_eq!(Instant::parse(text, true), Some(instant));
     }
     if let Some(unscaled) = decimal::from_short_base64(text) {
-        let bytes = STANDARD.decode(text).expect(text);
-        assert_eq!(
-            decimal::from_bytes(&bytes, 0, &mut String::new()),
-            Some(Datum::Decimal(unscaled.into(), 0))
-        );
+        assert_unscaled(&STANDARD.decode(text).expect(text), unscaled);
     }
 
     let mut written = String::new();

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::de::{self, Deserializer as _};
 use serde_json::value::RawValue;
 
-use crate::digits::non_digits;
+use crate::digits::{self, non_digits};
 use crate::limits::MAX_NESTING;
 use crate::simd::{BLOCK, marks, marks_at, next_special, special, squeeze};
 use crate::value::Value;
@@ -115,6 +115,16 @@ pub(crate) fn unescape<'a>(escaped: &str, out: &'a mut Vec<u8>) -> Option<&'a st
     Some(unsafe { str::from_utf8_unchecked(text) })
 }
 
+/// A string's text, in `unescaped` if it has escapes. `None` for any other value.
+#[inline(always)]
+pub(crate) fn text_of<'a>(value: &Value<'a>, unescaped: &'a mut Vec<u8>) -> Option<&'a str> {
+    match *value {
+        Value::Text(text) => Some(text),
+        Value::Escaped(text) => unescape(text, unescaped),
+        _ => None,
+    }
+}
+
 /// Goes on until at least `until` bytes are read, and looks two blocks ahead. Counts bytes read and written.
 #[inline(always)]
 fn unescape_blocks(input: &[u8], until: usize, out: &mut [u8]) -> Option<(usize, usize)> {
@@ -171,10 +181,7 @@ pub(crate) fn write_string(text: &str, out: &mut String) {
             Some(b'\t') => out.push_str("\\t"),
             Some(control) => {
                 out.push_str("\\u00");
-                out.extend(
-                    [control >> 4, control & 15]
-                        .map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])),
-                );
+                digits::write_hex(&[*control], out);
             }
         }
         at += 1;
@@ -349,11 +356,7 @@ impl<'a> Iterator for Items<'a> {
 
 /// The last member of that name in a well-formed object.
 pub(crate) fn member<'a>(object: &'a str, name: &str) -> Value<'a> {
-    let is_named = |key: &Value<'_>| match *key {
-        Value::Text(text) => text == name,
-        Value::Escaped(text) => unescape(text, &mut Vec::new()) == Some(name),
-        _ => false,
-    };
+    let is_named = |key: &Value<'_>| text_of(key, &mut Vec::new()) == Some(name);
     Items::new(object).filter(|(key, _)| is_named(key)).last().map_or(Value::Absent, |(_, value)| value)
 }
 

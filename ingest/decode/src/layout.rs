@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::metadata::MetaField;
-use crate::types::kind::Kind;
+use crate::types::Kind;
 use crate::value::Value;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -24,8 +24,8 @@ impl Field {
     }
 }
 
-/// The fields of a row or a key. A plan is compiled for each layout.
-#[derive(Debug)]
+/// The fields of a row or a key. A plan is compiled for each layout. The default has no schema.
+#[derive(Debug, Default)]
 pub(crate) struct Layout {
     /// The schema's name, such as `shop.public.orders.Value`.
     pub name: String,
@@ -35,29 +35,27 @@ pub(crate) struct Layout {
     index: HashMap<String, usize>,
     /// The fields that hold source metadata if the record is flattened.
     metadata: Vec<(usize, MetaField)>,
-    id: u64,
+    id: LayoutId,
     version: u64,
+}
+
+/// No two are equal.
+#[derive(Debug)]
+struct LayoutId(u64);
+
+impl Default for LayoutId {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 impl Layout {
     /// Of two fields with one name, the first counts.
     pub fn new(name: &str, fields: Vec<Field>) -> Self {
-        let mut layout = Self { name: name.into(), has_schema: true, ..Self::without_schema() };
+        let mut layout = Self { name: name.into(), has_schema: true, ..Self::default() };
         fields.into_iter().for_each(|field| layout.push(field));
         layout
-    }
-
-    pub fn without_schema() -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        Self {
-            name: String::new(),
-            has_schema: false,
-            fields: Vec::new(),
-            index: HashMap::new(),
-            metadata: Vec::new(),
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            version: 0,
-        }
     }
 
     pub fn push(&mut self, field: Field) {
@@ -93,7 +91,7 @@ impl Layout {
     /// Its id and its version. The version changes with the fields.
     #[inline]
     pub fn identity(&self) -> (u64, u64) {
-        (self.id, self.version)
+        (self.id.0, self.version)
     }
 }
 

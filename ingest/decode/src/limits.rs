@@ -9,7 +9,7 @@ pub const MAX_COLUMNS: usize = 4096;
 /// Schemas that one decoder remembers. One that was dropped is only read again.
 pub const MAX_CACHED_SCHEMAS: usize = 64;
 /// The text of the registry schemas that a process keeps. One that was dropped is only fetched again.
-pub const MAX_STORED_SCHEMA_BYTES: usize = 32 << 20;
+pub(crate) const MAX_STORED_SCHEMA_BYTES: usize = 32 << 20;
 
 /// Snowflake allows 255, and a type change adds a suffix.
 pub(crate) const MAX_NAME_CHARS: usize = 250;

@@ -24,7 +24,7 @@ pub enum Value<'a> {
     Scaled(&'a [u8], i32),
     /// A well-formed JSON array or object, as Connect's `JsonConverter` writes it.
     Nested(&'a str),
-    /// An array, map or struct already written with `types::variant`, and whether
+    /// An array, map or struct already written with `types::convert`, and whether
     /// every part of it was exact.
     Rendered(&'a str, bool),
 }

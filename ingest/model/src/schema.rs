@@ -1,11 +1,22 @@
-//! The source table's columns and key at some time. Two of these in a row make a migration.
+//! What the decoder tells the tables about a batch: its columns, and the source's schemas.
 
 use serde::{Deserialize, Serialize};
 
-use crate::column::Key;
+use crate::column::{Column, Key};
 use crate::column_type::ColumnType;
-use crate::skip::is_default;
+use crate::traits::{Traits, is_default};
 
+/// What a batch needs of its table before it may be sent.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Shape {
+    pub columns: Vec<Column>,
+    pub key: Key,
+    /// Each schema that the partition's records have changed to, in their order.
+    pub schemas: Vec<SourceSchema>,
+    pub traits: Traits,
+}
+
+/// The source table's columns and key at some time. Two of these in a row make a migration.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceSchema {

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::skip::is_default;
-
 /// Nothing here is ever taken back, so the traits that several processes found can be joined in any order.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -106,4 +104,9 @@ impl Traits {
             *latest = (*latest).max(*ms);
         }
     }
+}
+
+/// Keeps default values out of stored JSON.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -16,9 +16,7 @@ use snowsink_model::ColumnType;
 use super::padded_text::PaddedText;
 use crate::digits::POWERS;
 use crate::limits::{MAX_BINARY_BYTES, MAX_VARCHAR_CHARS};
-use crate::types::datum::Datum;
-use crate::types::time::{Instant, Unit};
-use crate::types::{decimal, number};
+use crate::types::{Datum, Instant, Unit, decimal, number};
 
 pub(crate) struct Builder {
     ty: ColumnType,
@@ -256,7 +254,7 @@ impl Builder {
         ends[row] = text.len() as i32;
     }
 
-    /// JsonColumns that a row has a value.
+    /// Records that a row has a value.
     #[inline(always)]
     fn fill(&mut self, row: usize) {
         self.make_room(row);

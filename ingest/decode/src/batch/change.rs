@@ -2,46 +2,37 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use snowsink_model::Traits;
 
 use super::plan::Plan;
 use super::rows::{Context, NewRow, OpenBatch};
-use crate::envelope::event::Op;
+use crate::envelope::{ChangeEvent, Form, Op};
 use crate::error::DecodeError;
 use crate::json_text;
-use crate::layout::Field;
-use crate::metadata::scalar;
-use crate::types::datum::Datum;
+use crate::layout::{Field, RecordKey};
+use crate::metadata::{MetaField, scalar};
+use crate::types::{Datum, Kind};
 use crate::value::Value;
+
+const HOUR_MS: i64 = 3_600_000;
 
 type Image<'a> = Option<&'a [Value<'a>]>;
 
 pub(crate) struct Change<'a> {
-    pub op: Op,
-    pub before: Image<'a>,
-    pub after: Image<'a>,
+    pub event: &'a ChangeEvent<'a>,
     pub context: Context<'a>,
     pub keeps_before: bool,
-    pub kafka_key: KafkaKey<'a>,
     /// Whether the source is known to send whole before-images.
     pub trusts_before: bool,
-    pub is_envelope: bool,
-    /// Whether the source can put a new column only last.
-    pub appends_columns: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum KafkaKey<'a> {
-    Null,
-    Fields,
-    Opaque(&'a [u8]),
 }
 
 impl<'a> Change<'a> {
     pub fn write(&self, plan: &mut Plan, rows: &mut OpenBatch) -> Result<(), DecodeError> {
+        let ChangeEvent { before, after, .. } = *self.event;
         let start = rows.totals;
         rows.met_placeholder = false;
-        let written = self.write_images(self.before, self.after, plan, rows);
-        match (rows.met_placeholder, self.before, self.after) {
+        let written = self.write_images(before, after, plan, rows);
+        match (rows.met_placeholder, before, after) {
             (true, Some(before), Some(after)) => match self.fill_placeholders(before, after, rows) {
                 Some([before, after]) => {
                     rows.undo(start);
@@ -61,7 +52,7 @@ impl<'a> Change<'a> {
         after: &[Value<'a>],
         rows: &mut OpenBatch,
     ) -> Option<[Vec<Value<'a>>; 2]> {
-        let (work, _) = rows.buffers();
+        let (converter, _) = rows.buffers();
         let mut filled = None;
         for (at, field) in self.context.layout.fields().iter().enumerate() {
             if before[at] == after[at] {
@@ -69,7 +60,7 @@ impl<'a> Change<'a> {
             }
             for (image, own, other) in [(0, before[at], after[at]), (1, after[at], before[at])] {
                 if !is_blank(field, other)
-                    && work.decode(&field.kind, own, self.context.placeholder) == Datum::Unchanged
+                    && converter.decode(&field.kind, own, self.context.placeholder) == Datum::Unchanged
                 {
                     filled.get_or_insert_with(|| [before.to_vec(), after.to_vec()])[image][at] = other;
                 }
@@ -85,7 +76,7 @@ impl<'a> Change<'a> {
         plan: &mut Plan,
         rows: &mut OpenBatch,
     ) -> Result<(), DecodeError> {
-        let is_keyless = plan.is_keyless;
+        let (op, is_keyless) = (self.event.op, plan.is_keyless);
         let keeps_before = before.is_some_and(|before| self.passes(before, plan, rows));
         let row = |op, values, key_only: bool| NewRow {
             op,
@@ -93,7 +84,7 @@ impl<'a> Change<'a> {
             key_only,
             before: before.filter(|_| self.keeps_before && keeps_before),
         };
-        let (removed, added) = match (self.op, before, after) {
+        let (removed, added) = match (op, before, after) {
             (Op::Delete, Some(before), _) => {
                 let is_whole = || self.is_whole(before, plan);
                 if self.needs_before(before, plan) && !is_whole() {
@@ -121,7 +112,7 @@ impl<'a> Change<'a> {
             }
             (Op::Read | Op::Create, _, Some(after)) => (
                 None,
-                self.passes(after, plan, rows).then(|| NewRow { before: None, ..row(self.op, after, false) }),
+                self.passes(after, plan, rows).then(|| NewRow { before: None, ..row(op, after, false) }),
             ),
             (Op::Delete, ..) => {
                 return Err(DecodeError::BadRecord("the delete has no `before` and no key".into()));
@@ -129,7 +120,7 @@ impl<'a> Change<'a> {
             _ => return Err(DecodeError::BadRecord("the change has no `after`".into())),
         };
         let counts = &mut rows.totals.counts;
-        *match (&removed, &added, self.op) {
+        *match (&removed, &added, op) {
             (None, None, _) => &mut counts.filtered,
             (_, None, _) => &mut counts.deletes,
             (.., Op::Read) => &mut counts.reads,
@@ -144,8 +135,8 @@ impl<'a> Change<'a> {
 
     #[inline]
     fn passes(&self, values: &[Value<'_>], plan: &Plan, rows: &mut OpenBatch) -> bool {
-        plan.tests.iter().all(|test| {
-            let passes = test.passes(values, self.context.placeholder, rows.buffers().1);
+        plan.filters.iter().all(|filter| {
+            let passes = filter.passes(values, self.context.placeholder, rows.buffers().1);
             rows.met_placeholder |= passes.is_none();
             passes.unwrap_or(true)
         })
@@ -154,10 +145,12 @@ impl<'a> Change<'a> {
     /// Whether the key may change, or be missing from a delete, without the Kafka key showing it.
     #[inline]
     fn needs_before(&self, values: &[Value<'_>], plan: &Plan) -> bool {
-        match (self.kafka_key, plan.loose_key_fields.as_slice()) {
+        match (self.event.key, plan.loose_key_fields.as_slice()) {
             (_, []) => false,
-            (KafkaKey::Null, _) => self.is_envelope,
-            (KafkaKey::Opaque(key), &[field]) => !is_same_scalar(scalar(key), values[field]),
+            (RecordKey::Null, _) => self.event.form == Form::Envelope,
+            (RecordKey::Opaque, &[field]) => {
+                !is_same_scalar(scalar(self.event.record.key.unwrap_or_default()), values[field])
+            }
             _ => true,
         }
     }
@@ -166,8 +159,54 @@ impl<'a> Change<'a> {
     pub fn is_whole(&self, before: &[Value<'_>], plan: &Plan) -> bool {
         let fields = self.context.layout.fields();
         self.trusts_before
-            || self.kafka_key == KafkaKey::Null
+            || matches!(self.event.key, RecordKey::Null)
             || plan.other_fields.iter().any(|at| !is_blank(&fields[*at], before[*at]))
+    }
+
+    /// Records what the source left out of the rows just written, and whether the current state can make up for it.
+    pub fn note_unsent(&self, plan: &Plan, rows: &mut OpenBatch) {
+        let ChangeEvent { op, before, metadata, .. } = *self.event;
+        let OpenBatch { unsent, traits, totals, .. } = rows;
+        let (is_keyless, now_ms) = (plan.is_keyless, self.context.record_meta.processed_ms.unwrap_or(0));
+        // The old row is the same record's, or in PostgreSQL that of the only other change at this position.
+        let has_old_row = op == Op::Update || (op == Op::Create && !metadata[MetaField::Lsn].is_null());
+        for (slot, op) in unsent.drain(..).map(|(at, op)| (&plan.slots[at], op)) {
+            if op == Op::Delete {
+                if is_keyless {
+                    traits.unsent_in_before.insert(slot.name.clone());
+                }
+            } else if has_old_row && !slot.joins_fields() {
+                traits.placeholders_across_keys |= op == Op::Create;
+                if !traits.placeholders.contains(&slot.name) {
+                    traits.placeholders.insert(slot.name.clone());
+                }
+            } else {
+                totals.counts.lost_placeholders += 1;
+                let cause = format!(
+                    "`{}` came as a TOAST placeholder that no earlier value can stand for, and is null in such rows; \
+                     REPLICA IDENTITY FULL or Debezium's ReselectColumnsPostProcessor would supply the value",
+                    slot.spelling
+                );
+                doubt(cause, now_ms, traits);
+            }
+        }
+        match before {
+            None if is_keyless && op == Op::Update => {
+                let cause = "a keyless update came without its before-image, so the old row stays; set `key`, or make \
+                             the source send before-images";
+                doubt(cause.into(), now_ms, traits);
+            }
+            // SQL Server sends null for a large value that did not change.
+            Some(before) if is_keyless && !metadata[MetaField::ChangeLsn].is_null() => {
+                let large = plan
+                    .slots
+                    .iter()
+                    .filter(|slot| matches!(slot.kind, Kind::Text | Kind::Bytes | Kind::Inferred));
+                let null = large.filter(|slot| slot.fields.iter().any(|at| before[*at].is_null()));
+                traits.unsent_in_before.extend(null.map(|slot| slot.name.clone()));
+            }
+            _ => {}
+        }
     }
 
     #[cold]
@@ -180,6 +219,14 @@ impl<'a> Change<'a> {
              make the source send them (REPLICA IDENTITY FULL in PostgreSQL), or remove `key`",
             names.join(", ")
         ))
+    }
+}
+
+/// Recording a new time pauses the partition while the table is checked, so a lasting cause is recorded hourly.
+fn doubt(cause: String, now_ms: i64, traits: &mut Traits) {
+    let latest_ms = traits.doubts.entry(cause).or_insert(now_ms);
+    if now_ms.saturating_sub(*latest_ms) > HOUR_MS {
+        *latest_ms = now_ms;
     }
 }
 

@@ -3,12 +3,13 @@
 use snowsink_model::{Column, ColumnType};
 
 use super::builder::Builder;
+use super::slot::{Class, Slot};
 use crate::error::DecodeError;
-use crate::limits::{MAX_COLUMNS, MAX_NAME_CHARS};
+use crate::limits::MAX_COLUMNS;
 use crate::options::OnTypeChange;
-use crate::types::kind::Kind;
-use crate::types::recorded::kind_of;
+use crate::types::{Kind, kind_of};
 
+#[derive(Default)]
 pub(crate) struct Columns {
     /// The changelog's columns when the decoder was made.
     known: Vec<Column>,
@@ -21,48 +22,22 @@ pub(crate) struct Columns {
     reported: usize,
 }
 
-/// The column that a field needs.
-pub(crate) struct ColumnRequest<'a> {
-    pub name: &'a str,
-    pub ty: ColumnType,
-    pub whole_digits: Option<i64>,
-    pub source_name: &'a str,
-    pub source_type: &'a str,
-    pub is_key: bool,
-    /// Whether one value, and no schema or declaration, gave the type.
-    pub is_inferred: bool,
-}
-
-pub(crate) fn name_problem(field: &str, name: &str) -> Option<String> {
-    if !name.is_empty() && name.chars().count() <= MAX_NAME_CHARS && !name.contains('\0') {
-        return None;
-    }
-    let shown: String = field.chars().take(60).flat_map(char::escape_debug).collect();
-    Some(format!(
-        "field `{shown}` cannot be a column: a name has 1 to {MAX_NAME_CHARS} characters and no NUL; \
-         rename or exclude it"
-    ))
-}
-
-impl ColumnRequest<'_> {
-    /// Whether a column of another type holds these values too.
-    fn fits(&self, column: &Column) -> bool {
-        match (self.ty, column.ty) {
-            (_, ColumnType::Variant) => true,
-            (ColumnType::Number { scale: from }, ColumnType::Number { scale: to }) => {
-                from <= to && self.whole_digits.unwrap_or(0) + i64::from(to) <= 38
-            }
-            (ColumnType::Number { .. }, ColumnType::Float) => self.is_inferred,
-            (ColumnType::Number { .. }, ColumnType::Varchar) => column.source_type.starts_with("decimal"),
-            _ => false,
+/// Whether a column of another type also holds the slot's values of type `ty`.
+fn fits(slot: &Slot, ty: ColumnType, column: &Column) -> bool {
+    match (ty, column.ty) {
+        (_, ColumnType::Variant) => true,
+        (ColumnType::Number { scale: from }, ColumnType::Number { scale: to }) => {
+            from <= to && slot.kind.whole_digits().unwrap_or(0) + i64::from(to) <= 38
         }
+        (ColumnType::Number { .. }, ColumnType::Float) => slot.is_inferred(),
+        (ColumnType::Number { .. }, ColumnType::Varchar) => column.source_type.starts_with("decimal"),
+        _ => false,
     }
 }
 
 impl Columns {
     pub fn new(known: &[Column], on_type_change: OnTypeChange) -> Self {
-        let (bound, builders, warned) = Default::default();
-        Self { known: known.to_vec(), bound, builders, on_type_change, warned, reported: 0 }
+        Self { known: known.to_vec(), on_type_change, ..Self::default() }
     }
 
     /// A column may come twice.
@@ -95,16 +70,29 @@ impl Columns {
         (!column.source_type.starts_with("inferred")).then(|| kind_of(column))?
     }
 
-    /// Finds or proposes a column, and gives its place in `builders`.
-    pub fn bind(&mut self, request: &ColumnRequest<'_>) -> Result<usize, DecodeError> {
-        let family = self.of(request.name);
-        let same_type = family.iter().find(|column| column.ty == request.ty);
-        let column = match same_type.or_else(|| family.iter().find(|column| request.fits(column))) {
+    /// Binds the slot's values of this class, or of its own type, to a column. Gives its place in `builders`.
+    #[cold]
+    pub fn bind(&mut self, slot: &mut Slot, class: Class) -> Result<usize, DecodeError> {
+        use ColumnType::{Boolean, Float, Varchar, Variant};
+        let ty = slot.ty.unwrap_or([Varchar, ColumnType::INTEGER, Float, Boolean, Variant][class as usize]);
+        let place = self.find_or_propose(slot, ty)?;
+        slot.holds_digits |= self.bound[place].holds_digits();
+        match slot.ty {
+            Some(_) => slot.builders.fill(Some(place as u32)),
+            None => slot.builders[class as usize] = Some(place as u32),
+        }
+        Ok(place)
+    }
+
+    fn find_or_propose(&mut self, slot: &Slot, ty: ColumnType) -> Result<usize, DecodeError> {
+        let family = self.of(&slot.name);
+        let same_type = family.iter().find(|column| column.ty == ty);
+        let column = match same_type.or_else(|| family.iter().find(|column| fits(slot, ty, column))) {
             Some(column) => match self.bound.iter().position(|bound| bound.name == column.name) {
                 Some(place) => return Ok(place),
                 None => (*column).clone(),
             },
-            None => self.propose(request, family.last().map(|column| (*column).clone()))?,
+            None => self.propose(slot, ty, family.last().map(|column| (*column).clone()))?,
         };
         self.builders.push(Builder::new(column.ty, column.limit));
         self.bound.push(column);
@@ -113,10 +101,11 @@ impl Columns {
 
     fn propose(
         &mut self,
-        request: &ColumnRequest<'_>,
+        slot: &Slot,
+        ty: ColumnType,
         latest: Option<Column>,
     ) -> Result<Column, DecodeError> {
-        let (field, name) = (request.source_name, self.free_name(request.name));
+        let (field, name) = (&slot.source_name, self.free_name(&slot.name));
         if self.known.len() + self.bound.len() >= MAX_COLUMNS {
             let names: std::collections::HashSet<_> = self.all().map(|column| &column.name).collect();
             if names.len() >= MAX_COLUMNS {
@@ -126,12 +115,9 @@ impl Columns {
             }
         }
         if let Some(old) = latest {
-            let change = format!(
-                "field `{field}` now needs {}, which {} {} cannot hold",
-                request.ty, old.name, old.ty
-            );
+            let change = format!("field `{field}` now needs {ty}, which {} {} cannot hold", old.name, old.ty);
             // One odd record must not change how every key is compared.
-            if request.is_key && request.is_inferred {
+            if slot.is_key && slot.is_inferred() {
                 return Err(DecodeError::BadRecord(format!(
                     "key {change}; if that is meant, declare its type"
                 )));
@@ -141,17 +127,11 @@ impl Columns {
                     "{change}; cast it, or set on_type_change = \"new_column\" to write it to {name}"
                 )));
             }
-            let advice = if request.is_inferred { "; declare its type to keep it in one column" } else { "" };
+            let advice = if slot.is_inferred() { "; declare its type to keep it in one column" } else { "" };
             self.warn(format!("{change}, so such values go to {name}{advice}"));
         }
         // `Column::field` reads the source name to tell `COL__2` from a field of that name.
-        Ok(Column {
-            name,
-            ty: request.ty,
-            limit: None,
-            source_name: field.into(),
-            source_type: request.source_type.into(),
-        })
+        Ok(Column { name, ty, limit: None, source_name: field.into(), source_type: slot.source_type.clone() })
     }
 
     pub fn warn(&mut self, warning: String) {

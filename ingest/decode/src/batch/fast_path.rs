@@ -9,13 +9,11 @@ use super::hash::{RowHash, ShortLabel, Tag};
 use super::padded_text::PaddedText;
 use super::prefetch::Prefetch;
 use super::slot::{Class, Slot};
+use crate::digits;
+use crate::json_text::text_of;
 use crate::types::document::Checker;
-use crate::types::kind::Kind;
-use crate::types::placeholder::Placeholder;
-use crate::types::time::{self, Instant, Unit};
-use crate::types::{decimal, number};
+use crate::types::{Instant, Kind, Placeholder, Unit, decimal, number, time};
 use crate::value::Value;
-use crate::{digits, json_text};
 
 #[derive(Clone, Copy)]
 pub(super) struct FastPath {
@@ -229,15 +227,6 @@ fn whole(value: &Value<'_>) -> Option<i64> {
     match *value {
         Value::Int(int) => Some(int),
         Value::Number(text) => digits::parse_i64(text),
-        _ => None,
-    }
-}
-
-#[inline(always)]
-fn text_of<'a>(value: &Value<'a>, unescaped: &'a mut Vec<u8>) -> Option<&'a str> {
-    match *value {
-        Value::Text(text) => Some(text),
-        Value::Escaped(text) => json_text::unescape(text, unescaped),
         _ => None,
     }
 }

@@ -5,8 +5,7 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 use super::padded_text::{PaddedText, WIDTH};
 use crate::digits::{self, POWERS};
 use crate::simd::{ZEROS, digits_of};
-use crate::types::datum::Datum;
-use crate::types::number;
+use crate::types::{Datum, number};
 
 #[derive(Default)]
 pub(crate) struct RowHash {

@@ -18,4 +18,3 @@ mod schema_history;
 mod schema_id;
 mod slot;
 pub(crate) mod table;
-mod unsent;

@@ -4,19 +4,16 @@ use snowsink_model::{Arrival, OrderHint, OrderState, Traits};
 
 use super::hash::digest;
 use super::rows::RecordMeta;
-use crate::envelope::event::Op;
-use crate::metadata::{MetaField, SourceMetadata};
+use crate::envelope::{ChangeEvent, Op};
+use crate::metadata::MetaField;
 use crate::record::Record;
 use crate::value::Value;
 
 /// What decides a record's order hint, once its rows are in the batch.
 pub(super) struct OrderInput<'a> {
-    pub record: &'a Record<'a>,
-    pub op: Op,
-    pub metadata: &'a SourceMetadata<'a>,
+    pub event: &'a ChangeEvent<'a>,
     pub record_meta: &'a RecordMeta<'a>,
     pub place_in_commit: Option<i128>,
-    pub is_tombstone: bool,
     pub orders_by_offset: bool,
     /// Set for a table without a key.
     pub keyless_run: Option<u32>,
@@ -28,16 +25,17 @@ impl OrderInput<'_> {
     #[inline(always)]
     pub fn hint(&self, state: &mut OrderState, traits: &mut Traits) -> Option<OrderHint> {
         let RecordMeta { offset, source_ms, processed_ms, position, .. } = *self.record_meta;
-        state.deleted_key = self.record.key.filter(|_| self.op == Op::Delete).map(digest);
+        let ChangeEvent { record, op, metadata, .. } = *self.event;
+        state.deleted_key = record.key.filter(|_| op == Op::Delete).map(digest);
         let snapshot = state.snapshot.take();
-        let hint = if self.op == Op::Read {
+        let hint = if op == Op::Read {
             self.keyless_run.and_then(|_| self.snapshot_start(snapshot, state))
-        } else if self.is_tombstone && self.metadata[MetaField::SourceMs].is_null() {
+        } else if self.event.is_tombstone() && metadata[MetaField::SourceMs].is_null() {
             Some(OrderHint::Tombstone)
         } else {
             let commit_order = position.map(
                 #[inline(always)]
-                |position| self.metadata.commit_order(position, self.place_in_commit),
+                |position| metadata.commit_order(position, self.place_in_commit),
             );
             let (emitted_ms, keyless_run) = (processed_ms.unwrap_or(0), self.keyless_run);
             let is_late =
@@ -60,7 +58,8 @@ impl OrderInput<'_> {
 
     /// A full snapshot replaces a keyless table's rows, since there is no key to match them by.
     fn snapshot_start(&self, running: Option<u32>, state: &mut OrderState) -> Option<OrderHint> {
-        let marker = if let Value::Text(marker) = self.metadata[MetaField::Snapshot] { marker } else { "" };
+        let marker =
+            if let Value::Text(marker) = self.event.metadata[MetaField::Snapshot] { marker } else { "" };
         if marker == "incremental" {
             return None;
         }
@@ -75,10 +74,10 @@ impl OrderInput<'_> {
     /// Under a deferred primary key, PostgreSQL lets a row take a key before the row that has it gives it up.
     #[inline]
     pub fn may_swap_keys(&self, state: &OrderState) -> bool {
-        self.op == Op::Delete
-            && !self.is_tombstone
+        self.event.op == Op::Delete
+            && !self.event.is_tombstone()
             && state.clock_ms == Some(self.record_meta.source_ms)
-            && !self.metadata[MetaField::Lsn].is_null()
+            && !self.event.metadata[MetaField::Lsn].is_null()
     }
 }
 

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use snowsink_model::{Column, Key, meta};
 
-use super::columns::{Columns, name_problem};
+use super::columns::Columns;
 use super::fast_path::FastPath;
 use super::schema_id::PlanSchema;
 use super::slot::{Class, Slot, clash};
-use crate::envelope::event::Form;
+use crate::envelope::Form;
 use crate::error::DecodeError;
 use crate::layout::{Field, Layout, RecordKey};
-use crate::mapping::filter::BoundCondition;
-use crate::mapping::rules::{Rule, Rules, Source, root, same_name};
-use crate::mapping::transform::{FieldPath, Input, Piece};
+use crate::limits::MAX_NAME_CHARS;
+use crate::mapping::{BoundCondition, FieldPath, Input, Piece, Rule, Rules, Source, root, same_name};
 use crate::options::ConcatPart;
-use crate::types::kind::Kind;
+use crate::types::Kind;
 
 pub(crate) struct Plan {
     pub identity: Identity,
@@ -23,7 +22,7 @@ pub(crate) struct Plan {
     pub slots: Vec<Slot>,
     /// One for each slot.
     pub(super) fast_paths: Vec<FastPath>,
-    pub tests: Vec<BoundCondition>,
+    pub filters: Vec<BoundCondition>,
     pub key: Arc<Key>,
     pub is_keyless: bool,
     /// The fields that make the key and are not in the Kafka key. An update may change them.
@@ -67,7 +66,7 @@ impl Compiler<'_> {
 
         self.warn(columns);
         for slot in slots.iter_mut().filter(|slot| slot.ty.is_some()) {
-            slot.bind(Class::Text, columns)?;
+            columns.bind(slot, Class::Text)?;
         }
         let schema = PlanSchema::new(self.layout, self.form, &slots, &key);
         slots.sort_by(|left, right| left.name.cmp(&right.name));
@@ -80,8 +79,8 @@ impl Compiler<'_> {
                 .iter()
                 .map(|slot| FastPath::new(slot, Class::Text, &columns.builders))
                 .collect(),
-            tests: conditions
-                .map(|test| BoundCondition { condition: test.clone(), reach: self.reach(&test.path) })
+            filters: conditions
+                .map(|it| BoundCondition { condition: it.clone(), path: self.field_path(&it.path) })
                 .collect(),
             is_keyless: key == Key::Hash,
             key: Arc::new(key),
@@ -226,23 +225,22 @@ impl Compiler<'_> {
 
     fn derived(&self, rule: &Rule, parts: &[ConcatPart]) -> Slot {
         if let [ConcatPart::Path(path)] = parts {
-            let mut reach = self.reach(path);
-            let slot = Slot::new(&rule.name, &Field::new(path, reach.leaf.clone()), Some(rule));
-            reach.leaf = slot.kind.clone();
-            return slot.transformed(Input::Path(reach), rule);
+            let mut field_path = self.field_path(path);
+            let slot = Slot::new(&rule.name, &Field::new(path, field_path.leaf.clone()), Some(rule));
+            field_path.leaf = slot.kind.clone();
+            return slot.transformed(Input::Path(field_path), rule);
         }
         let piece = |part: &ConcatPart| match part {
-            ConcatPart::Path(path) => Piece::Path(self.reach(path)),
+            ConcatPart::Path(path) => Piece::Path(self.field_path(path)),
             ConcatPart::Constant(text) => Piece::Constant(text.clone()),
         };
         let slot = Slot::new(&rule.name, &Field::new(&rule.name, Kind::Text), Some(rule));
         slot.transformed(Input::Pieces(parts.iter().map(piece).collect()), rule)
     }
 
-    fn reach(&self, path: &str) -> FieldPath {
+    fn field_path(&self, path: &str) -> FieldPath {
         let name = root(path);
-        let is_its_rule = |rule: &&Rule| matches!(&rule.source, Source::Field(from) if same_name(from, name));
-        let declared = self.rules.columns.iter().filter(is_its_rule).find_map(|rule| rule.declared.as_ref());
+        let declared = self.rules.declared(name);
         let field = find(self.layout.fields(), name).map(|at| {
             let kind = &self.layout.fields()[at].kind;
             (at, declared.map_or_else(|| kind.clone(), |declared| kind.declared_as(declared).0))
@@ -255,8 +253,12 @@ impl Compiler<'_> {
         let mut places = std::collections::HashMap::new();
         let mut joined: Vec<Slot> = Vec::new();
         for slot in slots {
-            if let Some(why) = name_problem(&slot.spelling, &slot.name) {
-                return Err(self.fault(why));
+            if !(1..=MAX_NAME_CHARS).contains(&slot.name.chars().count()) || slot.name.contains('\0') {
+                let shown: String = slot.spelling.chars().take(60).flat_map(char::escape_debug).collect();
+                return Err(self.fault(format!(
+                    "field `{shown}` cannot be a column: a name has 1 to {MAX_NAME_CHARS} characters and no NUL; \
+                     rename or exclude it"
+                )));
             }
             let place = *places.entry(slot.name.clone()).or_insert(joined.len());
             match joined.get_mut(place) {

@@ -19,9 +19,9 @@ pub(crate) struct Prefetch {
 
 impl Prefetch {
     #[inline]
-    pub fn new(upcoming: &[u8]) -> Self {
+    pub fn start(&mut self, upcoming: &[u8]) {
         let next = upcoming.as_ptr().addr();
-        Self { next, end: next + upcoming.len().min(MOST_BYTES), stride: 0 }
+        *self = Self { next, end: next + upcoming.len().min(MOST_BYTES), stride: 0 };
     }
 
     /// Divides the cache lines among about this many steps. A short record is fetched in one.

@@ -13,16 +13,14 @@ use super::hash::{self, Label, RowHash};
 use super::plan::Plan;
 use super::prefetch::Prefetch;
 use super::slot::{Class, Slot, clash};
-use crate::envelope::event::Op;
+use crate::envelope::Op;
 use crate::error::DecodeError;
 use crate::json_text;
 use crate::layout::Layout;
 use crate::limits::MAX_ROW_BYTES;
-use crate::mapping::transform::Buffers;
+use crate::mapping::Buffers;
 use crate::record::{Counts, Origin};
-use crate::types::convert::Converter;
-use crate::types::datum::Datum;
-use crate::types::placeholder::Placeholder;
+use crate::types::{Converter, Datum, Placeholder};
 use crate::value::Value;
 
 /// What all the rows of one record share.
@@ -104,6 +102,7 @@ const META: [&str; 18] = [
     meta::RUN_ID,
 ];
 
+#[derive(Default)]
 pub(crate) struct OpenBatch {
     pub columns: Columns,
     pub origin: Origin,
@@ -130,7 +129,7 @@ pub(crate) struct Totals {
 
 #[derive(Default)]
 struct RowBuffers {
-    work: Converter,
+    converter: Converter,
     mapping: Buffers,
     scratch: fast_path::Scratch,
     hash: RowHash,
@@ -147,23 +146,12 @@ struct JsonColumns {
 
 impl OpenBatch {
     pub fn new(columns: Columns, origin: Origin) -> Self {
-        Self {
-            columns,
-            origin,
-            totals: Totals::default(),
-            met_placeholder: false,
-            unsent: Vec::new(),
-            traits: Traits::default(),
-            upcoming: Prefetch::default(),
-            uses_fast_paths: true,
-            open: None,
-            meta: Vec::new(),
-        }
+        Self { columns, origin, uses_fast_paths: true, ..Self::default() }
     }
 
     pub fn buffers(&mut self) -> (&mut Converter, &mut Buffers) {
         let open = self.open.get_or_insert_default();
-        (&mut open.work, &mut open.mapping)
+        (&mut open.converter, &mut open.mapping)
     }
 
     pub fn write(
@@ -173,7 +161,8 @@ impl OpenBatch {
         context: &Context<'_>,
     ) -> Result<(), DecodeError> {
         let Self { columns, totals, open, .. } = self;
-        let RowBuffers { work, mapping, scratch, hash, json_columns } = &mut **open.get_or_insert_default();
+        let RowBuffers { converter, mapping, scratch, hash, json_columns } =
+            &mut **open.get_or_insert_default();
         let row = totals.rows;
         hash.begin();
         json_columns.unchanged.clear();
@@ -203,7 +192,7 @@ impl OpenBatch {
             let (datum, hashed) = match &slot.transform {
                 Some(transform) => transform.apply(value, new.values, placeholder, mapping)?,
                 None => {
-                    let datum = work.decode(&slot.kind, value, placeholder);
+                    let datum = converter.decode(&slot.kind, value, placeholder);
                     (datum, datum)
                 }
             };
@@ -213,7 +202,7 @@ impl OpenBatch {
                 if slot.holds_digits {
                     measure(&columns.bound[place].name, datum, &mut self.traits);
                 }
-                if slot.ty.is_none() {
+                if slot.is_inferred() {
                     *fast_path = FastPath::new(slot, Class::of(&datum), &columns.builders);
                 }
             } else {
@@ -234,7 +223,7 @@ impl OpenBatch {
                 let datum = match &slot.transform {
                     Some(transform) => transform.apply(value, before, context.placeholder, mapping)?.0,
                     None if value == Value::Absent => continue,
-                    None => work.decode(&slot.kind, value, context.placeholder),
+                    None => converter.decode(&slot.kind, value, context.placeholder),
                 };
                 self.met_placeholder |= datum == Datum::Unchanged;
                 if datum != Datum::Unchanged && json_columns.before.len() <= MAX_ROW_BYTES {
@@ -389,7 +378,7 @@ impl JsonColumns {
             Datum::Null if slot.is_key && slot.builders == [None; 5] => {
                 let existing = columns.of(&slot.name).first().map(|column| column.ty);
                 let own = std::mem::replace(&mut slot.ty, existing.or(Some(ColumnType::Variant)));
-                let bound = slot.bind(Class::Nested, columns);
+                let bound = columns.bind(slot, Class::Nested);
                 slot.ty = own;
                 bound?;
             }
@@ -432,7 +421,7 @@ impl JsonColumns {
         let class = Class::of(&datum);
         let place = match slot.builders[class as usize] {
             Some(place) => place as usize,
-            None => slot.bind(class, columns)?,
+            None => columns.bind(slot, class)?,
         };
         let column = &columns.bound[place];
         match (columns.builders[place].set(totals.rows, &datum), datum.lost_digits()) {
@@ -455,7 +444,7 @@ impl JsonColumns {
     }
 }
 
-/// JsonColumns how long a decimal is that its column keeps as text.
+/// Records how long a decimal is that its column keeps as text.
 fn measure(column: &str, datum: Datum<'_>, traits: &mut Traits) {
     let count = |unscaled: u128| unscaled.checked_ilog10().map_or(0, |log| log as usize + 1);
     let digits = match datum {

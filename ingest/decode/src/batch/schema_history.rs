@@ -8,7 +8,8 @@ use super::plan::Plan;
 use super::rows::RecordMeta;
 use super::schema_id::{Fields, Member, PlanSchema, id_of, source_field};
 use super::slot::Slot;
-use crate::envelope::event::Op;
+use crate::envelope::Op;
+use crate::metadata::MetaField;
 use crate::value::Value;
 
 /// Sixteen schema changes in quick succession mean a topic of mixed schemas, not migrations.
@@ -72,12 +73,14 @@ impl SchemaHistory {
         if !is_late || self.all.iter().all(|seen| seen.id != id) {
             let RecordMeta { source_ms, position, processed_ms, .. } = *change.context.record_meta;
             let position = position.map(|position| position.to_string());
+            // PostgreSQL can put a new column only last.
+            let appends_columns = !change.event.metadata[MetaField::Lsn].is_null();
             self.all.push(SourceSchema {
                 id,
                 key: schema.key.clone(),
                 fields: if id == schema.key_id { Vec::new() } else { schema.fields.clone() },
                 order: match schema.fields_from {
-                    Fields::BySchema if change.appends_columns => FieldOrder::Fixed,
+                    Fields::BySchema if appends_columns => FieldOrder::Fixed,
                     Fields::BySchema => FieldOrder::Movable,
                     _ => FieldOrder::Members,
                 },
@@ -105,8 +108,8 @@ impl SchemaHistory {
 #[inline]
 fn read_members(change: &Change<'_>, plan: &mut Plan, state: &OrderState, traits: &mut Traits) -> bool {
     let is_keyless = plan.is_keyless;
-    let values = match (change.after, change.before) {
-        (Some(after), _) if change.op != Op::Delete => after,
+    let values = match (change.event.after, change.event.before) {
+        (Some(after), _) if change.event.op != Op::Delete => after,
         // A delete may have its key alone. It counts only where it can be the first to show a migration.
         (_, Some(before)) if is_keyless => before,
         (_, Some(before))
@@ -144,7 +147,7 @@ fn learn_members(values: &[Value<'_>], change: &Change<'_>, plan: &mut Plan, tra
         *member = if *value == Value::Null { Member::Nullable } else { Member::NeverNull };
     }
     // The nulls of a delete may be fillers.
-    let tells_nulls = change.op != Op::Delete || plan.is_keyless;
+    let tells_nulls = change.event.op != Op::Delete || plan.is_keyless;
     for (slot, at) in slots.iter().flat_map(|slot| slot.fields.iter().map(move |at| (slot, *at))) {
         match members[at] {
             Member::Nullable if tells_nulls => drop(traits.nullable.insert(slot.name.clone())),

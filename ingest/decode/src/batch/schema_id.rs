@@ -4,14 +4,11 @@ use snowsink_model::{Key, SourceField, meta};
 
 use super::hash::digest;
 use super::slot::Slot;
-use crate::envelope::event::Form;
+use crate::envelope::Form;
 use crate::json_text;
 use crate::layout::{Field, Layout};
-use crate::mapping::transform::Buffers;
-use crate::types::convert::Converter;
-use crate::types::datum::Datum;
-use crate::types::kind::Kind;
-use crate::types::placeholder::Placeholder;
+use crate::mapping::Buffers;
+use crate::types::{Converter, Datum, Kind, Placeholder};
 use crate::value::Value;
 
 /// What a plan knows of its records' schema.
@@ -90,10 +87,10 @@ pub(super) fn source_field(slot: &Slot, fields: &[Field]) -> SourceField {
 
 /// `None` for what Debezium puts in the place of a function such as `now()` or `gen_random_uuid()`.
 fn default_text(slot: &Slot, default: Value<'_>) -> Option<String> {
-    let (mut work, mut buffers) = (Converter::default(), Buffers::default());
+    let (mut converter, mut buffers) = (Converter::default(), Buffers::default());
     let datum = match &slot.transform {
         Some(transform) => transform.apply(default, &[], Placeholder::none(), &mut buffers).ok()?.0,
-        None => work.decode(&slot.kind, default, Placeholder::none()),
+        None => converter.decode(&slot.kind, default, Placeholder::none()),
     };
     let is_stand_in = match datum {
         Datum::Timestamp(instant) => instant.seconds == 0,

@@ -2,14 +2,10 @@
 
 use snowsink_model::{Column, ColumnType};
 
-use super::columns::{ColumnRequest, Columns};
 use super::hash;
-use crate::error::DecodeError;
 use crate::layout::Field;
-use crate::mapping::rules::Rule;
-use crate::mapping::transform::{Input, Transform};
-use crate::types::datum::Datum;
-use crate::types::kind::Kind;
+use crate::mapping::{Input, Rule, Transform};
+use crate::types::{Datum, Kind};
 
 /// One output column, or several after a type change: `COL`, `COL__2` and so on.
 pub(crate) struct Slot {
@@ -34,7 +30,7 @@ pub(crate) struct Slot {
     /// The name as the source or the rule spells it.
     pub spelling: String,
     pub source_name: String,
-    source_type: String,
+    pub source_type: String,
 }
 
 /// The type inferred from a value that has no schema.
@@ -61,28 +57,6 @@ impl Class {
 }
 
 impl Slot {
-    /// Binds the column for values of this class, or for the slot's own type.
-    #[cold]
-    pub fn bind(&mut self, class: Class, columns: &mut Columns) -> Result<usize, DecodeError> {
-        use ColumnType::{Boolean, Float, Varchar, Variant};
-        let ty = self.ty.unwrap_or([Varchar, ColumnType::INTEGER, Float, Boolean, Variant][class as usize]);
-        let place = columns.bind(&ColumnRequest {
-            name: &self.name,
-            ty,
-            whole_digits: self.kind.whole_digits(),
-            source_name: &self.source_name,
-            source_type: &self.source_type,
-            is_key: self.is_key,
-            is_inferred: self.ty.is_none(),
-        })?;
-        self.holds_digits |= columns.bound[place].holds_digits();
-        match self.ty {
-            Some(_) => self.builders.fill(Some(place as u32)),
-            None => self.builders[class as usize] = Some(place as u32),
-        }
-        Ok(place)
-    }
-
     pub fn new(spelling: &str, field: &Field, rule: Option<&Rule>) -> Self {
         let (kind, ty) = match rule.and_then(|rule| rule.declared.as_ref()) {
             Some(declared) => field.kind.declared_as(declared),
@@ -119,6 +93,12 @@ impl Slot {
         self.transform =
             Some(Box::new(Transform { input, mask: rule.mask.clone(), cast: rule.cast.clone() }));
         self
+    }
+
+    /// Whether each value gives its own type, since no schema or declaration does.
+    #[inline]
+    pub fn is_inferred(&self) -> bool {
+        self.ty.is_none()
     }
 
     pub fn joins_fields(&self) -> bool {

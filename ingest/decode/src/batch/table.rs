@@ -5,25 +5,23 @@ use std::sync::Arc;
 
 use snowsink_model::{Column, Key, OrderState, Shape};
 
-use super::change::{Change, KafkaKey};
+use super::change::Change;
 use super::columns::Columns;
 use super::partitioning::{self, KeyHasher};
 use super::plan::{Compiler, Identity, Plan};
-use super::prefetch::Prefetch;
 use super::rows::{Annotation, Context, OpenBatch, RecordMeta};
 use super::schema_history::SchemaHistory;
-use super::{hash, order, unsent};
-use crate::envelope::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
+use super::{hash, order};
+use crate::envelope::{self, ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
 use crate::error::{DecodeError, OptionsError};
+use crate::json_text;
 use crate::layout::RecordKey;
 use crate::limits::{MAX_BATCH_BYTES, MAX_CACHED_SCHEMAS};
-use crate::mapping::rules::Rules;
+use crate::mapping::Rules;
 use crate::metadata::MetaField;
 use crate::options::DecodeOptions;
 use crate::record::{Batch, Origin, Record};
-use crate::types::placeholder::Placeholder;
-use crate::value::Value;
-use crate::{envelope, json_text};
+use crate::types::Placeholder;
 
 pub(crate) struct TableDecoder {
     rules: Result<Arc<Rules>, OptionsError>,
@@ -31,7 +29,7 @@ pub(crate) struct TableDecoder {
     key_hasher: KeyHasher,
     /// The latest first.
     plans: Vec<Plan>,
-    rows: OpenBatch,
+    pub rows: OpenBatch,
     key: Arc<Key>,
     /// The columns of the latest record's schema, if it had one. A dropped column leaves the shape.
     in_schema: Option<HashSet<usize>>,
@@ -57,23 +55,6 @@ impl TableDecoder {
             state: OrderState::default(),
             rules: Rules::shared(options),
         }
-    }
-
-    pub fn disable_fast_paths(&mut self) {
-        self.rows.uses_fast_paths = false;
-    }
-
-    pub fn prefetch(&mut self, upcoming: &[u8]) {
-        self.rows.upcoming = Prefetch::new(upcoming);
-    }
-
-    #[inline]
-    pub fn rows(&self) -> usize {
-        self.rows.totals.rows
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.rows.totals.bytes
     }
 
     /// Adds a record's rows and counts them. On an error the batch and the shape are as before.
@@ -111,7 +92,7 @@ impl TableDecoder {
                 && shape.schemas.len() == schemas.len()
                 && shape.traits == *traits
         };
-        if self.rows() > 0 && !is_same(&self.shape) {
+        if self.rows.totals.rows > 0 && !is_same(&self.shape) {
             let (columns, key) = (columns.cloned().collect(), (*self.key).clone());
             self.shape = Arc::new(Shape { columns, key, schemas: schemas.to_vec(), traits: traits.clone() });
         }
@@ -126,29 +107,22 @@ impl EventSink for TableDecoder {
         self.state.deleted_key != key.map(hash::digest) && self.rows.columns.all().next().is_some()
     }
 
-    fn write(&mut self, record: &Record<'_>, event: &ChangeEvent<'_>) -> Result<(), DecodeError> {
+    fn write(&mut self, event: &ChangeEvent<'_>) -> Result<(), DecodeError> {
         let rules = self.rules.as_ref().map_err(|error| DecodeError::StopTable(error.to_string()))?;
-        let &ChangeEvent { op, form, key, layout, before, after, metadata } = event;
+        let &ChangeEvent { record, op, form, key, layout, before, metadata, .. } = event;
         let processed_ms = metadata[MetaField::ProcessedMs].as_i64().or(record.timestamp_ms);
-        let is_tombstone = layout.fields().is_empty() && op == Op::Delete;
+        let is_tombstone = event.is_tombstone();
         let clock_ms = self.state.clock_ms.filter(|_| is_tombstone);
         let source_ms = metadata[MetaField::SourceMs].as_i64().or(clock_ms).or(processed_ms).unwrap_or(0);
         let (position, place_in_commit) = (metadata.position(), metadata.place_in_commit());
         let mut unescaped = Vec::new();
-        let member = match metadata[MetaField::Member] {
-            Value::Text(member) => Some(member),
-            Value::Escaped(member) => json_text::unescape(member, &mut unescaped),
-            _ => None,
-        };
+        let member = json_text::text_of(&metadata[MetaField::Member], &mut unescaped);
         let record_meta = RecordMeta { offset: record.offset, source_ms, processed_ms, position, member };
         let first_row = self.rows.totals.rows;
         let mut order = order::OrderInput {
-            record,
-            op,
-            metadata,
+            event,
             record_meta: &record_meta,
             place_in_commit,
-            is_tombstone,
             orders_by_offset: rules.options.orders_by_offset,
             keyless_run: None,
             updates_key: false,
@@ -162,10 +136,10 @@ impl EventSink for TableDecoder {
             return Ok(());
         }
 
-        let (key_identity, key_values, kafka_key) = match key {
-            RecordKey::Null => ((0, 0), [].as_slice(), KafkaKey::Null),
-            RecordKey::Opaque => ((0, 1), [].as_slice(), KafkaKey::Opaque(record.key.unwrap_or_default())),
-            RecordKey::Fields(key) => (key.layout.identity(), key.values, KafkaKey::Fields),
+        let (key_identity, key_values) = match key {
+            RecordKey::Null => ((0, 0), [].as_slice()),
+            RecordKey::Opaque => ((0, 1), [].as_slice()),
+            RecordKey::Fields(key) => (key.layout.identity(), key.values),
         };
         let identity = Identity { layout: layout.identity(), key: key_identity, form };
         match self.plans.iter().position(|plan| plan.identity == identity) {
@@ -189,9 +163,7 @@ impl EventSink for TableDecoder {
         // MySQL, SQL Server and Db2 cannot be captured without whole before-images.
         let always_whole = !metadata[MetaField::File].is_null() || !metadata[MetaField::CommitLsn].is_null();
         let change = Change {
-            op,
-            before,
-            after,
+            event,
             context: Context {
                 record_meta: &record_meta,
                 layout,
@@ -201,10 +173,7 @@ impl EventSink for TableDecoder {
                 record: record.value.unwrap_or_default(),
             },
             keeps_before: rules.options.before_image && !is_tombstone,
-            kafka_key,
             trusts_before: !is_tombstone && (always_whole || self.state.has_sent_before_images),
-            is_envelope: form == Form::Envelope,
-            appends_columns: !metadata[MetaField::Lsn].is_null(),
         };
         change.write(plan, &mut self.rows)?;
         if !Arc::ptr_eq(&self.key, &plan.key) {
@@ -215,7 +184,7 @@ impl EventSink for TableDecoder {
         }
         let is_keyless = plan.is_keyless;
         if !self.rows.unsent.is_empty() || (is_keyless && form != Form::Plain) {
-            unsent::note(&change, metadata, plan, &mut self.rows);
+            change.note_unsent(plan, &mut self.rows);
         }
 
         // An export has no place in the stream, and events without a key have no order that matters.

@@ -35,6 +35,7 @@ pub(crate) struct EnvelopeOptions {
 
 /// One change to a source row, whatever envelope it came in.
 pub(crate) struct ChangeEvent<'a> {
+    pub record: &'a Record<'a>,
     pub op: Op,
     pub form: Form,
     pub key: RecordKey<'a>,
@@ -44,9 +45,16 @@ pub(crate) struct ChangeEvent<'a> {
     pub metadata: &'a SourceMetadata<'a>,
 }
 
+impl ChangeEvent<'_> {
+    #[inline]
+    pub fn is_tombstone(&self) -> bool {
+        self.op == Op::Delete && self.layout.fields().is_empty()
+    }
+}
+
 /// Takes the events of a record.
 pub(crate) trait EventSink {
-    fn write(&mut self, record: &Record<'_>, event: &ChangeEvent<'_>) -> Result<(), DecodeError>;
+    fn write(&mut self, event: &ChangeEvent<'_>) -> Result<(), DecodeError>;
 
     /// False if there is certainly no row with this Kafka key.
     fn may_have_row(&self, key: Option<&[u8]>) -> bool;

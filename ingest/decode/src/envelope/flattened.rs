@@ -1,11 +1,13 @@
-//! Rows from Debezium's `ExtractNewRecordState`, with their source metadata in fields or headers.
+//! Rows from Debezium's `ExtractNewRecordState`, with their source metadata in fields or headers, and tombstones.
 
-use super::control;
+use std::sync::LazyLock;
+
+use super::debezium;
 use super::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Op};
 use crate::error::DecodeError;
-use crate::layout::{RecordKey, Row};
+use crate::layout::{Layout, RecordKey, Row};
 use crate::metadata::{MetaField, SourceMetadata};
-use crate::options::Records;
+use crate::options::{Records, Tombstones};
 use crate::record::Record;
 use crate::value::Value;
 
@@ -24,7 +26,7 @@ pub(super) fn read(
     let is_marked = |metadata: &SourceMetadata<'_>| {
         !metadata[MetaField::Op].is_null() || !metadata[MetaField::Deleted].is_null()
     };
-    if !is_marked(&metadata) && control::is_control(row) {
+    if !is_marked(&metadata) && debezium::is_control(row) {
         return Ok(());
     }
     metadata.complete_from(record.headers);
@@ -55,8 +57,28 @@ pub(super) fn read(
         },
     };
     let (before, after) = if op == Op::Delete { (Some(values), None) } else { (None, Some(values)) };
-    sink.write(
-        record,
-        &ChangeEvent { op, form: Form::Flattened, key, layout, before, after, metadata: &metadata },
-    )
+    let (form, metadata) = (Form::Flattened, &metadata);
+    sink.write(&ChangeEvent { record, op, form, key, layout, before, after, metadata })
+}
+
+/// A record with a key and no value.
+pub(super) fn read_tombstone(
+    record: &Record<'_>,
+    key: RecordKey<'_>,
+    options: EnvelopeOptions,
+    sink: &mut impl EventSink,
+) -> Result<(), DecodeError> {
+    static NO_FIELDS: LazyLock<Layout> = LazyLock::new(Layout::default);
+    let deletes = match options.tombstones {
+        // Compaction removes a delete long before its tombstone.
+        Tombstones::Auto => options.records != Records::Plain && sink.may_have_row(record.key),
+        setting => setting == Tombstones::Delete,
+    };
+    if !deletes || matches!(key, RecordKey::Null) {
+        return Ok(());
+    }
+    let metadata = &mut SourceMetadata::default();
+    metadata.complete_from(record.headers);
+    let (op, form, layout) = (Op::Delete, Form::Flattened, &*NO_FIELDS);
+    sink.write(&ChangeEvent { record, op, form, key, layout, before: Some(&[]), after: None, metadata })
 }

@@ -4,19 +4,17 @@
 //! what it read into change events. A new envelope is a module here, and a line in [`NESTED`] if its images are
 //! members of the record, or else an arm in [`read`].
 
-mod control;
 mod debezium;
-pub(crate) mod event;
+mod event;
 mod flattened;
-pub(crate) mod nested;
-mod plain;
-mod tombstone;
+mod nested;
 
-use self::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
-use self::nested::{Lookup, NestedEnvelope};
+pub(crate) use self::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
+use self::nested::Lookup;
+pub(crate) use self::nested::{MemberKind, NestedEnvelope, Role};
 use crate::error::DecodeError;
-use crate::layout::RecordKey;
-use crate::metadata::MetaField;
+use crate::layout::{RecordKey, Row};
+use crate::metadata::{MetaField, SourceMetadata};
 use crate::options::Records;
 use crate::record::Record;
 use crate::value::Value;
@@ -25,18 +23,19 @@ use crate::value::Value;
 static NESTED: &[&NestedEnvelope] = &[&debezium::ENVELOPE];
 
 /// How a format is to read a record.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Default)]
 pub(crate) enum Structure {
     /// Not at all: it makes no row.
     Control,
     Nested(&'static NestedEnvelope),
     /// As one row of fields.
+    #[default]
     Bare,
 }
 
 /// `schema_name` is empty without a schema. `allows_nested` is false for keys, and where `records` rules it out.
 pub(crate) fn recognise(schema_name: &str, allows_nested: bool, member: Lookup<'_>) -> Structure {
-    if control::is_control_schema(schema_name) {
+    if debezium::is_control_schema(schema_name) {
         return Structure::Control;
     }
     let nested = NESTED.iter().find(|envelope| allows_nested && (envelope.matches)(member));
@@ -59,9 +58,21 @@ pub(crate) fn read(
 ) -> Result<(), DecodeError> {
     match message {
         Message::Control => Ok(()),
-        Message::Tombstone => tombstone::read(record, key, options, sink),
-        Message::Bare(row) if options.records == Records::Plain => {
-            plain::read(record, key, row, options, sink)
+        Message::Tombstone => flattened::read_tombstone(record, key, options, sink),
+        // An application's event, which is always an insert.
+        Message::Bare(Row { layout, values }) if options.records == Records::Plain => {
+            let key = if options.has_key { key } else { RecordKey::Null };
+            let (op, form, metadata) = (Op::Create, Form::Plain, &SourceMetadata::default());
+            sink.write(&ChangeEvent {
+                record,
+                op,
+                form,
+                key,
+                layout,
+                before: None,
+                after: Some(values),
+                metadata,
+            })
         }
         Message::Bare(row) => flattened::read(record, key, row, options, sink),
         Message::Envelope { layout, mut before, after, metadata } => {
@@ -72,10 +83,16 @@ pub(crate) fn read(
                 nothing = vec![Value::Absent; layout.fields().len()];
                 before = Some(&nothing);
             }
-            sink.write(
+            sink.write(&ChangeEvent {
                 record,
-                &ChangeEvent { op, form: Form::Envelope, key, layout, before, after, metadata },
-            )
+                op,
+                form: Form::Envelope,
+                key,
+                layout,
+                before,
+                after,
+                metadata,
+            })
         }
     }
 }

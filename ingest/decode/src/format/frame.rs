@@ -90,15 +90,15 @@ impl Frames {
         }
         let framed = match schemas.get(id, part)? {
             Schema::Json(schema) => Framed::Json(schema),
-            Schema::Binary(schema) if format == Format::Auto || format == schema.format() => {
+            Schema::Binary(name, schema) => {
+                let wanted = format!("{format:?}").to_lowercase();
+                if format != Format::Auto && !wanted.eq_ignore_ascii_case(name) {
+                    return Err(bad_record(
+                        part,
+                        format!("is {name}, and the table has format = \"{wanted}\""),
+                    ));
+                }
                 Framed::Binary(schema.reader(id, *settings))
-            }
-            Schema::Binary(schema) => {
-                let (found, wanted) = (schema.format(), format!("{format:?}").to_lowercase());
-                return Err(bad_record(
-                    part,
-                    format!("is {found:?}, and the table has format = \"{wanted}\""),
-                ));
             }
         };
         self.recent.truncate(MAX_CACHED_SCHEMAS - 1);

@@ -1,7 +1,7 @@
 //! Record bytes to wire values.
 //!
-//! A new binary format is a module here that implements the two traits in [`reader`], and an arm in
-//! [`schemas::Schemas::insert`] that compiles its schemas. It asks `envelope::recognise` how to read a record.
+//! A new binary format is a module here that implements the two traits in [`reader`], and a line in
+//! `schemas::BINARY_FORMATS`. It asks `envelope::recognise` how to read a record.
 
 pub(crate) mod avro;
 mod frame;
@@ -13,7 +13,7 @@ pub(crate) mod schemas;
 use self::frame::{Body, Frames};
 use self::reader::{ReadKey, ReaderSettings, Values};
 use self::schemas::Schemas;
-use crate::envelope::event::Message;
+use crate::envelope::Message;
 use crate::error::{DecodeError, bad_record};
 use crate::layout::RecordKey;
 use crate::options::Format;
@@ -22,12 +22,12 @@ use crate::options::Format;
 pub(crate) struct RecordReader {
     pub json: json::Reader,
     frames: Frames,
-    settings: ReaderSettings,
+    pub settings: ReaderSettings,
 }
 
 impl RecordReader {
     pub fn new(settings: ReaderSettings) -> Self {
-        Self { json: json::Reader::new(settings.envelopes), frames: Frames::default(), settings }
+        Self { json: json::Reader::default(), frames: Frames::default(), settings }
     }
 
     #[inline(always)]
@@ -36,16 +36,12 @@ impl RecordReader {
         bytes: &'a [u8],
         schemas: &Schemas,
         values: &'b mut Values<'a>,
-        is_json: &mut bool,
     ) -> Result<Message<'b>, DecodeError> {
         match self.frames.open(bytes, &self.settings, schemas)? {
             Body::Json(_) if self.settings.format == Format::Avro => {
                 Err(bad_record("value", "is not Avro with a schema id, and the table has format = \"avro\""))
             }
-            Body::Json(bytes) => {
-                *is_json = true;
-                self.json.value(bytes, values)
-            }
+            Body::Json(bytes) => self.json.value(bytes, &self.settings, values),
             Body::Binary(reader, bytes) => {
                 reader.value(bytes, values).map_err(|why| bad_record("value", why))
             }
@@ -64,7 +60,7 @@ impl RecordReader {
             return Ok(ReadKey::Record(RecordKey::Opaque));
         }
         match self.frames.open(bytes, &self.settings, schemas)? {
-            Body::Json(bytes) => Ok(match self.json.key(bytes, values) {
+            Body::Json(bytes) => Ok(match self.json.key(bytes, &self.settings, values) {
                 RecordKey::Opaque => ReadKey::Single(bytes),
                 key => ReadKey::Record(key),
             }),
@@ -75,10 +71,5 @@ impl RecordReader {
     /// Drops the buffers, so that an idle decoder holds none.
     pub fn release(&mut self) {
         self.frames.release();
-    }
-
-    /// Call it before the first record.
-    pub fn disable_fast_paths(&mut self) {
-        (self.json.predicts, self.settings.predicts) = (false, false);
     }
 }

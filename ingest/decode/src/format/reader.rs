@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::mem::take;
 use std::sync::Arc;
 
-use crate::envelope::event::Message;
+use crate::envelope::Message;
 use crate::error::Malformed;
 use crate::layout::RecordKey;
 use crate::metadata::SourceMetadata;
@@ -13,8 +13,6 @@ use crate::value::{Value, recycle};
 
 /// A compiled registry schema of a binary format. All partitions share it.
 pub(crate) trait BinarySchema: Debug + Send + Sync {
-    fn format(&self) -> Format;
-
     fn reader(self: Arc<Self>, id: u32, settings: ReaderSettings) -> Box<dyn BinaryReader>;
 }
 
@@ -44,7 +42,7 @@ pub(crate) struct ReaderSettings {
     /// Whether a record that looks like a nested envelope is one.
     pub envelopes: bool,
     /// False turns the fast paths off, to test them against the plain ones.
-    pub predicts: bool,
+    pub fast_paths: bool,
 }
 
 pub(crate) enum ReadKey<'a> {

@@ -1,4 +1,4 @@
-//! The store of registry schemas. [`Schemas::insert`] is where a format is registered.
+//! The store of registry schemas. [`BINARY_FORMATS`] is where a format is registered.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -9,6 +9,12 @@ use super::json::json_schema;
 use super::reader::BinarySchema;
 use crate::error::{DecodeError, Malformed};
 use crate::limits::MAX_STORED_SCHEMA_BYTES;
+
+/// Each format's name, which is also the registry's `schemaType` in upper case, and how to compile its schemas.
+static BINARY_FORMATS: &[(&str, Compile)] = &[("Avro", avro::compile)];
+
+/// Takes a schema and its references.
+type Compile = fn(&str, &[String]) -> Result<Arc<dyn BinarySchema>, Malformed>;
 
 /// An id that the registry lacks now may be imported later.
 const UNKNOWN_FOR: Duration = Duration::from_secs(60);
@@ -22,21 +28,39 @@ pub struct Schemas(Arc<RwLock<Store>>);
 /// What a registry says of an id.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Registered {
-    /// Each reference may use the names of those before it.
-    Avro {
-        schema: String,
-        references: Vec<String>,
-    },
-    JsonSchema(String),
-    /// A schema of this other type, such as `PROTOBUF`.
-    Other(String),
+    /// `ty` is the registry's `schemaType`. Each reference may use the names of those before it.
+    Schema { ty: String, text: String, references: Vec<String> },
     /// The registry is certain that it has no such id.
     Unknown,
 }
 
+impl Registered {
+    /// A schema without references.
+    pub fn new(ty: &str, text: &str) -> Self {
+        Self::Schema { ty: ty.into(), text: text.into(), references: Vec::new() }
+    }
+
+    /// Whether the references of a schema of this type must be fetched.
+    pub fn needs_references(ty: &str) -> bool {
+        binary_format(ty).is_some()
+    }
+}
+
+fn binary_format(ty: &str) -> Option<(&'static str, Compile)> {
+    BINARY_FORMATS.iter().find(|(name, _)| name.eq_ignore_ascii_case(ty)).copied()
+}
+
+fn compile(ty: &str, text: &str, references: &[String]) -> Result<Schema, Malformed> {
+    match binary_format(ty) {
+        Some((name, compile)) => Ok(Schema::Binary(name, compile(text, references)?)),
+        None if ty == "JSON" => Ok(Schema::Json(json_schema::as_connect(text).map(Arc::from))),
+        None => Err(Malformed(format!("is {ty}; have the producer write Avro or JSON"))),
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) enum Schema {
-    Binary(Arc<dyn BinarySchema>),
+    Binary(&'static str, Arc<dyn BinarySchema>),
     /// Has the same schema in `JsonConverter`'s form, if Kafka Connect made it.
     Json(Option<Arc<str>>),
 }
@@ -58,19 +82,11 @@ struct Store {
 
 impl Schemas {
     pub fn insert(&self, id: u32, registered: Registered) {
-        let binary =
-            |compiled: Result<_, _>| compiled.map(Schema::Binary).map_or_else(Entry::Unusable, Entry::Usable);
         let (entry, text_bytes) = match registered {
-            Registered::Avro { schema, references } => (
-                binary(avro::compile(&schema, &references)),
-                schema.len() + references.iter().map(String::len).sum::<usize>(),
+            Registered::Schema { ty, text, references } => (
+                compile(&ty, &text, &references).map_or_else(Entry::Unusable, Entry::Usable),
+                text.len() + references.iter().map(String::len).sum::<usize>(),
             ),
-            Registered::JsonSchema(schema) => {
-                (Entry::Usable(Schema::Json(json_schema::as_connect(&schema).map(Arc::from))), schema.len())
-            }
-            Registered::Other(ty) => {
-                (Entry::Unusable(format!("is {ty}; have the producer write Avro or JSON").into()), ty.len())
-            }
             Registered::Unknown => (Entry::Unknown { since: Instant::now() }, 0),
         };
         let bytes = ENTRY_BYTES + text_bytes;
@@ -129,7 +145,7 @@ mod tests {
     fn the_oldest_schemas_make_room() {
         let schemas = Schemas::default();
         for id in 1..=5 {
-            schemas.insert(id, Registered::JsonSchema("x".repeat(MAX_STORED_SCHEMA_BYTES / 4)));
+            schemas.insert(id, Registered::new("JSON", &"x".repeat(MAX_STORED_SCHEMA_BYTES / 4)));
         }
         assert_eq!([1, 2, 3, 4, 5].map(|id| schemas.contains(id)), [false, false, true, true, true]);
     }

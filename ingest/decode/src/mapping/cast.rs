@@ -4,11 +4,8 @@ use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::{Offset, TimeZone};
 
 use crate::error::OptionsError;
-use crate::types::convert::Converter;
-use crate::types::datum::Datum;
-use crate::types::kind::Kind;
-use crate::types::placeholder::Placeholder;
-use crate::types::time::{self, Instant, NANOS};
+use crate::types::time::{self, NANOS};
+use crate::types::{Converter, Datum, Instant, Kind, Placeholder};
 use crate::value::Value;
 
 #[derive(Clone)]
@@ -37,7 +34,12 @@ impl Cast {
     }
 
     /// A value that does not convert comes back as [`Datum::Unfit`].
-    pub fn apply<'a>(&self, datum: Datum<'a>, text: &'a mut String, work: &'a mut Converter) -> Datum<'a> {
+    pub fn apply<'a>(
+        &self,
+        datum: Datum<'a>,
+        text: &'a mut String,
+        converter: &'a mut Converter,
+    ) -> Datum<'a> {
         text.clear();
         let converted = match (datum, &self.to, self.format.as_deref()) {
             (Datum::Null | Datum::Unchanged | Datum::Unfit(_), ..) | (Datum::Bytes(_), Kind::Bytes, _) => {
@@ -57,14 +59,14 @@ impl Cast {
                 datum.write_text(text);
                 strtime::parse(format, &*text).ok().and_then(|parts| assemble(&parts, to))
             }
-            (Datum::Int(int), to, _) => return work.decode(to, Value::Int(int), Placeholder::none()),
+            (Datum::Int(int), to, _) => return converter.decode(to, Value::Int(int), Placeholder::none()),
             (_, Kind::Any, _) => {
                 datum.write_json(text);
                 return Datum::Json { text, source: text, exact: true };
             }
             (_, to, _) => {
                 datum.write_text(text);
-                return work.decode(to, Value::Text(text), Placeholder::none());
+                return converter.decode(to, Value::Text(text), Placeholder::none());
             }
         };
         converted.unwrap_or_else(|| {

@@ -6,10 +6,7 @@ use std::sync::Arc;
 use super::transform::{Buffers, FieldPath};
 use crate::error::OptionsError;
 use crate::options::Filter;
-use crate::types::datum::Datum;
-use crate::types::placeholder::Placeholder;
-use crate::types::time::{self, Instant};
-use crate::types::{decimal, number};
+use crate::types::{Datum, Instant, Placeholder, decimal, number, time};
 use crate::value::Value;
 
 pub(crate) struct Condition {
@@ -23,7 +20,7 @@ pub(crate) struct Condition {
 /// A condition, tied to a layout.
 pub(crate) struct BoundCondition {
     pub condition: Arc<Condition>,
-    pub reach: FieldPath,
+    pub path: FieldPath,
 }
 
 impl Condition {
@@ -65,7 +62,7 @@ impl BoundCondition {
         buffers: &mut Buffers,
     ) -> Option<bool> {
         let Condition { negated, texts, values: spellings, .. } = &*self.condition;
-        let found = match self.reach.read(values, placeholder, &mut buffers.reach) {
+        let found = match self.path.read(values, placeholder, &mut buffers.converters) {
             Datum::Unchanged => return None,
             Datum::Null => false,
             Datum::Text(text) => texts.contains(text),

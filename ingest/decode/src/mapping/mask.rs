@@ -9,9 +9,9 @@ use openssl::hash::{MessageDigest, hash};
 use openssl::pkey::{PKey, Private};
 use openssl::symm::{Cipher, encrypt_aead};
 
+use crate::digits;
 use crate::error::OptionsError;
 use crate::options::{ColumnRule, HashMethod, Passphrase};
-use crate::types::binary;
 
 // These are a stored format, which docs/mapping.md gives.
 const VERSION: u8 = 1;
@@ -56,7 +56,7 @@ impl Mask {
             };
             let digest = hash(digest, text.as_bytes())?;
             text.clear();
-            binary::write_hex(&digest, text);
+            digits::write_hex(&digest, text);
         }
         let Some(passphrase) = &self.passphrase else { return Ok(()) };
         let keys = self.keys.get_or_init(|| Keys::derive(passphrase)).as_ref().map_err(Clone::clone)?;

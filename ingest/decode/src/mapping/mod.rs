@@ -1,7 +1,12 @@
 //! A table's column rules and row filters: rename, exclude, cast, hash and encrypt.
 
 mod cast;
-pub(crate) mod filter;
+mod filter;
 mod mask;
-pub(crate) mod rules;
-pub(crate) mod transform;
+mod rules;
+mod transform;
+
+pub(crate) use self::filter::BoundCondition;
+pub use self::rules::same_name;
+pub(crate) use self::rules::{Rule, Rules, Source, root};
+pub(crate) use self::transform::{Buffers, FieldPath, Input, Piece, Transform};

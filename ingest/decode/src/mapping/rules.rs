@@ -10,8 +10,7 @@ use super::filter::Condition;
 use super::mask::Mask;
 use crate::error::OptionsError;
 use crate::options::{ColumnRule, ConcatPart, DecodeOptions};
-use crate::types::kind::Kind;
-use crate::types::placeholder::Placeholder;
+use crate::types::{Kind, Placeholder};
 
 pub(crate) struct Rules {
     pub options: Arc<DecodeOptions>,
@@ -145,6 +144,12 @@ impl Rules {
 
     pub fn includes(&self, field: &str) -> bool {
         self.include.is_empty() || self.include.iter().any(|pattern| pattern.matches(field))
+    }
+
+    /// The type that a rule declares for this field.
+    pub fn declared(&self, field: &str) -> Option<&Kind> {
+        let is_its = |rule: &&Rule| matches!(&rule.source, Source::Field(from) if same_name(from, field));
+        self.columns.iter().filter(is_its).find_map(|rule| rule.declared.as_ref())
     }
 
     /// The names in `exclude` that are no patterns.

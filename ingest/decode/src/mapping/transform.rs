@@ -6,10 +6,7 @@ use super::cast::Cast;
 use super::mask::Mask;
 use crate::error::DecodeError;
 use crate::json_text::{self, Items};
-use crate::types::convert::Converter;
-use crate::types::datum::Datum;
-use crate::types::kind::Kind;
-use crate::types::placeholder::Placeholder;
+use crate::types::{Converter, Datum, Kind, Placeholder};
 use crate::value::Value;
 
 pub(crate) struct Transform {
@@ -41,7 +38,7 @@ pub(crate) struct FieldPath {
 
 #[derive(Default)]
 pub(crate) struct Buffers {
-    pub(super) reach: [Converter; 3],
+    pub(super) converters: [Converter; 3],
     pub(super) text: String,
     cast: Converter,
     joined: String,
@@ -74,9 +71,9 @@ impl FieldPath {
         &self,
         values: &[Value<'a>],
         placeholder: &Placeholder,
-        work: &'a mut [Converter; 3],
+        converters: &'a mut [Converter; 3],
     ) -> Datum<'a> {
-        let [outer, parsed, inner] = work;
+        let [outer, parsed, inner] = converters;
         let value = self.field.map_or(Value::Absent, |at| values[at]);
         if self.steps.is_empty() {
             return outer.decode(&self.leaf, value, placeholder);
@@ -103,10 +100,10 @@ impl FieldPath {
 impl Transform {
     /// The fields that it reads, apart from its own.
     pub fn fields(&self) -> Vec<usize> {
-        let field = |piece: &Piece| if let Piece::Path(reach) = piece { reach.field } else { None };
+        let field = |piece: &Piece| if let Piece::Path(path) = piece { path.field } else { None };
         match &self.input {
             Input::Own(_) => Vec::new(),
-            Input::Path(reach) => reach.field.into_iter().collect(),
+            Input::Path(path) => path.field.into_iter().collect(),
             Input::Pieces(pieces) => pieces.iter().filter_map(field).collect(),
         }
     }
@@ -119,15 +116,15 @@ impl Transform {
         placeholder: &Placeholder,
         buffers: &'a mut Buffers,
     ) -> Result<(Datum<'a>, Datum<'a>), DecodeError> {
-        let Buffers { reach: work, text, cast: cast_work, joined, fingerprint } = buffers;
+        let Buffers { converters, text, cast: converter, joined, fingerprint } = buffers;
         let datum = match &self.input {
-            Input::Own(kind) => work[0].decode(kind, own, placeholder),
-            Input::Path(reach) => reach.read(values, placeholder, work),
-            Input::Pieces(pieces) => join(pieces, values, placeholder, work, joined),
+            Input::Own(kind) => converters[0].decode(kind, own, placeholder),
+            Input::Path(path) => path.read(values, placeholder, converters),
+            Input::Pieces(pieces) => join(pieces, values, placeholder, converters, joined),
         };
         let datum = match (datum, &self.mask, &self.cast) {
             (Datum::Null | Datum::Unchanged, ..) | (_, None, None) => datum,
-            (_, None, Some(cast)) => cast.apply(datum, text, cast_work),
+            (_, None, Some(cast)) => cast.apply(datum, text, converter),
             (_, Some(mask), _) => {
                 text.clear();
                 datum.write_text(text);
@@ -149,7 +146,7 @@ fn join<'a>(
     pieces: &[Piece],
     values: &[Value<'_>],
     placeholder: &Placeholder,
-    work: &mut [Converter; 3],
+    converters: &mut [Converter; 3],
     out: &'a mut String,
 ) -> Datum<'a> {
     out.clear();
@@ -157,9 +154,9 @@ fn join<'a>(
     for piece in pieces {
         match piece {
             Piece::Constant(text) => out.push_str(text),
-            Piece::Path(reach) => {
+            Piece::Path(path) => {
                 paths += 1;
-                match reach.read(values, placeholder, work) {
+                match path.read(values, placeholder, converters) {
                     Datum::Unchanged => return Datum::Unchanged,
                     Datum::Null => nulls += 1,
                     datum => datum.write_text(out),

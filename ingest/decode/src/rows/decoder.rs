@@ -5,14 +5,14 @@ use std::sync::Arc;
 use snowsink_model::{Column, Key, meta};
 
 use crate::batch::table::TableDecoder;
-use crate::envelope::event::Message;
+use crate::envelope::Message;
 use crate::error::{DecodeError, OptionsError};
 use crate::layout::{Field, Layout, RecordKey};
-use crate::mapping::rules::same_name;
+use crate::mapping::same_name;
 use crate::metadata::{MetaField, SourceMetadata};
 use crate::options::DecodeOptions;
 use crate::record::{Batch, Origin, Record};
-use crate::types::kind::Kind;
+use crate::types::Kind;
 use crate::value::{Value, recycle};
 
 pub struct RowDecoder {
@@ -100,7 +100,7 @@ impl RowDecoder {
 
     /// An estimate of the open batch's memory.
     pub fn bytes(&self) -> usize {
-        self.table.bytes()
+        self.table.rows.totals.bytes
     }
 
     pub fn finish(&mut self) -> Batch {

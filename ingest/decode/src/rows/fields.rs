@@ -5,11 +5,9 @@ use std::sync::Arc;
 use snowsink_model::Column;
 
 use crate::error::OptionsError;
-use crate::mapping::rules::{Rules, Source, root, same_name};
+use crate::mapping::{Rules, root, same_name};
 use crate::options::DecodeOptions;
-use crate::types::kind::Kind;
-use crate::types::recorded::{kind_of, recorded_kind};
-use crate::types::time::Unit;
+use crate::types::{Kind, Unit, kind_of, recorded_kind};
 
 /// All that is known of the source's fields.
 pub struct KnownFields<'a> {
@@ -45,9 +43,8 @@ impl<'a> KnownFields<'a> {
 
     /// `own` is the kind that a typed export gives the column.
     pub fn expected(&self, name: &str, own: Option<&Kind>) -> Option<Expected> {
-        let rules = || self.rules.columns.iter();
         let is_transformed = |column: &Column| {
-            rules().any(|rule| {
+            self.rules.columns.iter().any(|rule| {
                 same_name(&rule.name, column.field().0) && (rule.mask.is_some() || rule.cast.is_some())
             })
         };
@@ -64,8 +61,7 @@ impl<'a> KnownFields<'a> {
             Some(column) => kind_of(column),
             None => transformed.iter().rev().find_map(|column| recorded_kind(column)),
         };
-        let declares = |source: &Source| matches!(source, Source::Field(field) if same_name(field, name));
-        let declared = rules().filter(|rule| declares(&rule.source)).find_map(|rule| rule.declared.as_ref());
+        let declared = self.rules.declared(name);
         let kind = match (stored, declared) {
             (Some(stored), Some(declared)) => stored.declared_as(declared).0,
             (stored, declared) => stored.or(declared.cloned())?,

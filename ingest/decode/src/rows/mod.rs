@@ -8,7 +8,6 @@ pub mod text;
 
 pub use self::decoder::RowDecoder;
 pub use self::fields::{Expected, KnownFields, as_written};
-pub use crate::mapping::rules::same_name;
-pub use crate::types::kind::Kind;
-pub use crate::types::time::{Instant, Unit};
+pub use crate::mapping::same_name;
+pub use crate::types::{Instant, Kind, Unit};
 pub use crate::value::Value;

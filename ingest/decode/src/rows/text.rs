@@ -1,20 +1,15 @@
 //! Reads and writes text as the decoder does, where `__HASH` depends on the spelling.
 
 use crate::json_text::{self, Items};
-use crate::types::convert::Converter;
-use crate::types::datum::Datum;
 use crate::types::document::{self, Checker};
-use crate::types::kind::Kind;
-use crate::types::placeholder::Placeholder;
-use crate::types::scalar::Scratch;
-use crate::types::{decimal, variant};
+use crate::types::{Converter, Datum, Kind, Placeholder, Scratch, convert, decimal};
 use crate::value::Value;
 
+pub use crate::digits::write_uuid;
 pub use crate::json_text::{separate, write_name};
-pub use crate::types::binary::write_uuid;
+pub use crate::types::convert::close_map;
 pub use crate::types::number::{rescale, widen};
 pub use crate::types::time::{parse_date, parse_time};
-pub use crate::types::variant::close_map;
 
 pub enum Number {
     /// The unscaled value and the scale.
@@ -39,12 +34,12 @@ pub fn plain_text(kind: &Kind, value: Value<'_>) -> String {
 
 /// Appends a value as a part of a VARIANT, and says whether that is exact.
 pub fn write_variant(kind: &Kind, value: Value<'_>, out: &mut String) -> bool {
-    variant::render(kind, value, out, &mut Scratch::default())
+    convert::render(kind, value, out, &mut Scratch::default())
 }
 
 /// The same for the key of a map's entry.
 pub fn write_map_key(kind: &Kind, key: Value<'_>, out: &mut String) -> bool {
-    variant::render_key(kind, key, out, &mut Scratch::default())
+    convert::render_key(kind, key, out, &mut Scratch::default())
 }
 
 pub fn is_json(text: &str) -> bool {

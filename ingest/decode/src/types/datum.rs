@@ -1,8 +1,8 @@
 //! A value with its logical type applied.
 
+use super::number;
 use super::time::{self, Instant};
-use super::{binary, number};
-use crate::json_text;
+use crate::{digits, json_text};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Datum<'a> {
@@ -61,7 +61,7 @@ impl<'a> Datum<'a> {
                 out.push_str(text)
             }
             Self::Json { source, .. } => out.push_str(source),
-            Self::Bytes(bytes) => binary::write_hex(bytes, out),
+            Self::Bytes(bytes) => digits::write_hex(bytes, out),
             Self::Date(days) => time::write_date(days, out),
             Self::Time(nanos) => time::write_time(nanos, out),
             Self::Timestamp(instant) => instant.write(out),

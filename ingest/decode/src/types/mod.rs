@@ -1,18 +1,24 @@
 //! Logical types: what a wire value means, whatever format carried it.
 //!
-//! [`convert::Converter`] turns a `Value` of some [`kind::Kind`] into a [`datum::Datum`].
+//! [`Converter`] turns a `Value` of some [`Kind`] into a [`Datum`].
 
-pub(crate) mod binary;
-pub(crate) mod connect;
+mod connect;
 pub(crate) mod convert;
-pub(crate) mod datum;
+mod datum;
 pub(crate) mod decimal;
 mod declared;
 pub(crate) mod document;
-pub(crate) mod kind;
+mod kind;
 pub(crate) mod number;
-pub(crate) mod placeholder;
-pub(crate) mod recorded;
-pub(crate) mod scalar;
+mod placeholder;
+mod scalar;
 pub(crate) mod time;
-pub(crate) mod variant;
+
+pub(crate) use self::connect::describe_connect;
+pub(crate) use self::convert::Converter;
+pub(crate) use self::datum::Datum;
+pub(crate) use self::declared::{kind_of, recorded_kind};
+pub use self::kind::Kind;
+pub(crate) use self::placeholder::Placeholder;
+pub(crate) use self::scalar::Scratch;
+pub use self::time::{Instant, Unit};

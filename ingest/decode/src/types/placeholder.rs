@@ -6,7 +6,6 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use openssl::hash::{MessageDigest, hash};
 
-use super::binary;
 use super::kind::Kind;
 use crate::error::OptionsError;
 use crate::json_text;
@@ -132,10 +131,6 @@ fn initial(text: &str) -> usize {
 
 /// The version 3 UUID of these bytes, which stands in a `uuid[]`.
 fn name_uuid(bytes: &[u8]) -> Option<String> {
-    let mut digest = hash(MessageDigest::md5(), bytes).ok()?.to_vec();
-    digest[6] = digest[6] & 0x0f | 0x30;
-    digest[8] = digest[8] & 0x3f | 0x80;
-    let mut uuid = String::new();
-    binary::write_uuid(digest.first_chunk()?, &mut uuid);
-    Some(uuid)
+    let digest = hash(MessageDigest::md5(), bytes).ok()?;
+    Some(uuid::Builder::from_md5_bytes(*digest.first_chunk()?).into_uuid().to_string())
 }

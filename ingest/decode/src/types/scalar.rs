@@ -217,10 +217,7 @@ fn highest_first(len: usize, bytes: &mut [u8]) -> Datum<'_> {
 /// `{"scale": 3, "value": "AeJA"}`
 fn variable_scale<'a>(text: &str, bytes: &mut Vec<u8>, out: &'a mut String) -> Option<Datum<'a>> {
     let scale = json_text::member(text, "scale").as_i64()?.try_into().ok()?;
-    let unscaled = match json_text::member(text, "value") {
-        Value::Text(unscaled) => from_base64(unscaled, bytes),
-        Value::Escaped(escaped) => from_base64(json_text::unescape(escaped, &mut Vec::new())?, bytes),
-        _ => None,
-    };
+    let unscaled =
+        from_base64(json_text::text_of(&json_text::member(text, "value"), &mut Vec::new())?, bytes);
     decimal::from_bytes(unscaled?, scale, out)
 }

@@ -1,21 +1,20 @@
 //! Damaged and hostile Avro fails alone, with a reason, and in little memory.
 
-use std::sync::Arc;
-
 use apache_avro::reader::datum::GenericDatumReader;
-use snowsink_decode::{DecodeError, Decoder, Origin, Record, Registered, fuzzing};
+use snowsink_decode::fuzzing::{self, Twins};
+use snowsink_decode::{DecodeError, Registered};
 
 use crate::allocation::largest_during;
 use crate::avro_support::*;
-use crate::support::{ID, change, events, options};
+use crate::support::*;
 
 const ADVICE: &str = "; it is damaged, or was written with another schema registry";
 
 /// Why one field's bytes are refused, and the largest allocation on the way.
 fn refused(ty: &str, body: &[u8]) -> (String, usize) {
-    let mut topic = Topic::new(PLAIN);
-    let value = topic.raw(&record("Event", &[("v", ty)]), body);
-    let (why, largest) = largest_during(|| topic.refusal(b"", &value));
+    let mut sink = Sink::new(PLAIN);
+    let value = sink.raw(&record("Event", &[("v", ty)]), body);
+    let (why, largest) = largest_during(|| sink.refusal("", &value));
     let why =
         why.strip_prefix("the value is not Avro of schema 1: ").and_then(|why| why.strip_suffix(ADVICE));
     (why.expect("the usual wording").into(), largest)
@@ -82,27 +81,21 @@ fn endless_nesting_and_names_that_multiply_are_bounded() {
     assert_eq!(why, "`v` would decode to far more than the size of the record");
     assert!(largest < 4 << 20, "{largest}");
 
-    let mut topic = Topic::new("");
+    let mut sink = Sink::new("");
     let skipped =
         record("Envelope", &[("after", &record("Value", &[])), ("op", TEXT), ("transaction", &bomb)]);
-    let value = topic.raw(&skipped, &[2, b'c']);
-    assert!(topic.refusal(b"", &value).contains("`transaction` would decode to far more"));
+    let value = sink.raw(&skipped, &[2, b'c']);
+    assert!(sink.refusal("", &value).contains("`transaction` would decode to far more"));
 }
 
 #[test]
 fn every_truncation_of_a_real_record_is_refused_and_leaves_the_batch_as_it_was() {
-    let (json, avro) = (events("mariadb-shop"), avro_events("mariadb-shop"));
-    let event = &avro[json.iter().position(|event| event.topic.ends_with(".types")).unwrap()];
-    let (key, value) = (event.key.as_deref().unwrap(), event.value.as_deref().unwrap());
-    let mut decoder = Decoder::new(Arc::default(), Origin::default(), &[], registry_of("mariadb-shop"));
+    let event =
+        avro_events("mariadb-shop").into_iter().find(|event| event.topic.ends_with(".types")).unwrap();
+    let (key, value) = (event.key.as_deref().unwrap(), event.payload.as_deref().unwrap());
+    let mut twins = Twins::new(options(""), &registry_of("mariadb-shop"));
     let mut push = |key, value| {
-        decoder.push(&Record {
-            offset: 0,
-            timestamp_ms: None,
-            key: Some(key),
-            value: Some(value),
-            headers: &(),
-        })
+        twins.push_record(&Event { key: Some(key), payload: Some(value), ..Event::default() }.record(0))
     };
     assert_eq!(push(key, value), Ok(1));
     let cut_values = (1..value.len()).map(|len| (key, &value[..len], "the value "));
@@ -116,31 +109,31 @@ fn every_truncation_of_a_real_record_is_refused_and_leaves_the_batch_as_it_was()
         );
     }
     assert_eq!(push(key, value), Ok(1));
-    let rows = decoder.finish().rows;
+    let rows = twins.finish().rows;
     assert_eq!((rows.num_rows(), rows.slice(0, 1)), (2, rows.slice(1, 1)));
 }
 
 #[test]
 fn an_unknown_id_is_a_bad_record_and_a_schema_that_cannot_be_read_stops_the_table() {
-    let mut topic = Topic::new("");
-    let unknown = frame(topic.register(Registered::Unknown), b"x");
+    let mut sink = Sink::new("");
+    let unknown = frame(sink.register(Registered::Unknown), b"x");
     let reason = "has schema id 1, which the schema registry does not know; check that the producer uses the same registry";
-    assert_eq!(topic.refusal(b"", &unknown), format!("the value {reason}"));
-    assert_eq!(topic.refusal(&unknown, change("c", "null", ID).as_bytes()), format!("the key {reason}"));
-    assert!(topic.refusal(b"", &frame(0, b"x")).contains("no schema registry gives out"));
-    let text = topic.raw(TEXT, &[0]);
-    assert_eq!(topic.refusal(b"", &text), "the value of schema 2 is no Avro record, so it names no columns");
+    assert_eq!(sink.refusal("", &unknown), format!("the value {reason}"));
+    assert_eq!(sink.refusal(&unknown, created(ID).as_bytes()), format!("the key {reason}"));
+    assert!(sink.refusal("", frame(0, b"x")).contains("no schema registry gives out"));
+    let text = sink.raw(TEXT, &[0]);
+    assert_eq!(sink.refusal("", &text), "the value of schema 2 is no Avro record, so it names no columns");
 
     let cases = [
-        (frame(topic.register(Registered::Other("PROTOBUF".into())), b"x"), "which is PROTOBUF"),
-        (topic.raw("{", b""), "it is not JSON"),
-        (topic.raw(&record("R", &[("v", r#""Nowhere""#)]), b""), "in `v`, the type `Nowhere` is not defined"),
-        (topic.raw(&record("R", &[("v", LONG), ("v", TEXT)]), b""), "has the field `v` twice"),
-        (topic.raw(r#"["null","null"]"#, b""), "a union has one type twice"),
+        (frame(sink.register(Registered::new("PROTOBUF", "")), b"x"), "which is PROTOBUF"),
+        (sink.raw("{", b""), "it is not JSON"),
+        (sink.raw(&record("R", &[("v", r#""Nowhere""#)]), b""), "in `v`, the type `Nowhere` is not defined"),
+        (sink.raw(&record("R", &[("v", LONG), ("v", TEXT)]), b""), "has the field `v` twice"),
+        (sink.raw(r#"["null","null"]"#, b""), "a union has one type twice"),
     ];
     for (value, expected) in cases {
-        let pushed = topic.push(b"", &value);
-        assert!(matches!(&pushed, Err(DecodeError::StopTable(why)) if why.contains(expected)), "{pushed:?}");
+        let why = sink.stop("", &value);
+        assert!(why.contains(expected), "{why}");
     }
 }
 
@@ -151,7 +144,7 @@ fn mutated_records_never_panic_and_are_judged_as_another_reader_judges_them() {
     let (mut accepted, mut refused) = (0, 0);
     for set in ["pg-toast", "mariadb-shop"] {
         let schemas = schema_texts(set);
-        let values: Vec<_> = avro_events(set).into_iter().filter_map(|event| event.value).collect();
+        let values: Vec<_> = avro_events(set).into_iter().filter_map(|event| event.payload).collect();
         for _ in 0..100 {
             let value = random.choice(&values).unwrap();
             let schema = &schemas[&u32::from_be_bytes(value[1..5].try_into().unwrap())];
@@ -185,26 +178,25 @@ fn mutated_records_never_panic_and_are_judged_as_another_reader_judges_them() {
 fn integers_of_every_width_are_read_exactly() {
     let schema = record("Event", &[("v", LONG), ("padding", r#"{"type":"fixed","name":"F","size":8}"#)]);
     let numbers = || (0..63).flat_map(|bit| [(1 << bit) - 1, 1 << bit, -(1 << bit), -(1i64 << bit) - 1]);
-    let mut topic = Topic::new(&format!("{PLAIN}\nexclude = [\"padding\"]"));
-    let head = topic.raw(&schema, b"");
-    numbers().for_each(|number| {
-        assert_eq!(topic.push(b"", &[&head[..], &long(number), &[0xff; 8]].concat()), Ok(1))
-    });
-    assert_eq!(topic.lines(), numbers().map(|number| format!("C V={number}")).collect::<Vec<_>>());
+    let mut sink = Sink::new(&format!("{PLAIN}\nexclude = [\"padding\"]"));
+    let head = sink.raw(&schema, b"");
+    numbers()
+        .for_each(|number| assert_eq!(sink.push("", [&head[..], &long(number), &[0xff; 8]].concat()), 1));
+    assert_eq!(sink.lines(), numbers().map(|number| format!("C V={number}")).collect::<Vec<_>>());
 }
 
 #[test]
 fn a_byte_that_is_not_utf8_is_found_at_every_place_of_a_string_and_nowhere_after_it() {
-    let mut topic = Topic::new(PLAIN);
-    let head = topic.raw(&record("Event", &[("v", TEXT), ("padding", r#""bytes""#)]), b"");
+    let mut sink = Sink::new(PLAIN);
+    let head = sink.raw(&record("Event", &[("v", TEXT), ("padding", r#""bytes""#)]), b"");
     for (len, padding) in [0, 1, 63, 64, 65, 128, 130].into_iter().flat_map(|len| [(len, 0), (len, 70)]) {
         let start = [&head[..], &long(len as i64)].concat();
         let value = [&start[..], &vec![b'a'; len], &long(padding as i64), &vec![0xff; padding]].concat();
-        assert_eq!(topic.push(b"", &value), Ok(1));
+        assert_eq!(sink.push("", &value), 1);
         for at in start.len()..start.len() + len {
             let mut value = value.clone();
             value[at] = 0x80;
-            assert!(topic.refusal(b"", &value).contains("not UTF-8"));
+            assert!(sink.refusal("", &value).contains("not UTF-8"));
         }
     }
 }

@@ -16,20 +16,16 @@ fn each_fault_is_named_and_no_value_is_quoted() {
         (ID, r#""secret""#.into(), "the value is not a JSON object"),
         (ID, r#"{"id":"secret"}"#.into(), "the value is no Debezium envelope"),
         (ID, change("secret", "null", ID), "`op` is none of"),
-        (ID, change("c", "null", "null"), "the change has no `after`"),
+        (ID, created("null"), "the change has no `after`"),
         ("", change("d", "null", "null"), "the delete has no `before` and no key"),
         (
             ID,
-            change("c", "null", r#""{\"secret\":1}""#),
+            created(r#""{\"secret\":1}""#),
             "the value has an envelope whose `after` is not a JSON object; for MongoDB",
         ),
-        ("secret", change("c", "null", ID), "the Kafka key is no JSON object"),
-        (ID, change("c", "null", r#"{"id":1,"":"secret"}"#), "field `` cannot be a column"),
-        (
-            ID,
-            with_schema(&[("id", r#""type":"uint""#)], &change("c", "null", ID)),
-            "the value has a schema with a type",
-        ),
+        ("secret", created(ID), "the Kafka key is no JSON object"),
+        (ID, created(r#"{"id":1,"":"secret"}"#), "field `` cannot be a column"),
+        (ID, with_schema(&[("id", r#""type":"uint""#)], &created(ID)), "the value has a schema with a type"),
     ] {
         let refusal = sink.refusal(key, &value);
         assert!(refusal.starts_with(why) && !refusal.contains("secret"), "{refusal}");
@@ -61,25 +57,19 @@ fn a_refused_record_leaves_no_row_column_or_warning() {
 #[test]
 fn nesting_size_and_width_have_limits() {
     let mut sink = Sink::new("");
-    let nested = |levels| {
-        change("c", "null", &format!(r#"{{"id":1,"v":{}{}}}"#, "[".repeat(levels), "]".repeat(levels)))
-    };
-    sink.push(ID, &nested(MAX_NESTING - 2));
+    let nested = |levels| created(&format!(r#"{{"id":1,"v":{}{}}}"#, "[".repeat(levels), "]".repeat(levels)));
+    sink.push(ID, nested(MAX_NESTING - 2));
     for levels in [MAX_NESTING - 1, 100_000] {
-        assert_eq!(sink.refusal(ID, &nested(levels)), "the value has more than 100 levels of nesting");
+        assert_eq!(sink.refusal(ID, nested(levels)), "the value has more than 100 levels of nesting");
     }
-    assert!(sink.refusal(ID, &" ".repeat(MAX_RECORD_BYTES + 1)).contains("the limit is 67108864"));
+    assert!(sink.refusal(ID, " ".repeat(MAX_RECORD_BYTES + 1)).contains("the limit is 67108864"));
 
     let wide = |columns: std::ops::Range<usize>| {
-        change(
-            "c",
-            "null",
-            &format!(r#"{{"id":1{}}}"#, columns.map(|at| format!(r#","c{at}":1"#)).collect::<String>()),
-        )
+        created(&format!(r#"{{"id":1{}}}"#, columns.map(|at| format!(r#","c{at}":1"#)).collect::<String>()))
     };
-    assert_eq!(sink.refusal(ID, &wide(0..MAX_COLUMNS)), "the value has more than 4096 fields");
-    sink.push(ID, &wide(2..MAX_COLUMNS));
-    assert!(sink.refusal(ID, &wide(0..1)).contains("past 4096 columns"));
+    assert_eq!(sink.refusal(ID, wide(0..MAX_COLUMNS)), "the value has more than 4096 fields");
+    sink.push(ID, wide(2..MAX_COLUMNS));
+    assert!(sink.refusal(ID, wide(0..1)).contains("past 4096 columns"));
     assert_eq!(sink.finish().shape.columns.len(), MAX_COLUMNS);
 }
 
@@ -88,8 +78,8 @@ fn more_schemas_than_are_cached_only_cost_time() {
     let mut sink = Sink::new("");
     let versions = (0..=MAX_CACHED_SCHEMAS).map(|version| format!(r#"{INT},"version":{version}"#));
     for schema in versions.clone().chain(versions) {
-        sink.push(ID, &with_schema(&[("id", &schema)], &change("c", "null", ID)));
+        sink.push(ID, with_schema(&[("id", &schema)], &created(ID)));
     }
-    assert_eq!(sink.unpredicted(), 2 * MAX_CACHED_SCHEMAS as u64 + 2);
+    assert_eq!(sink.twins.unpredicted(), 2 * MAX_CACHED_SCHEMAS as u64 + 2);
     assert_eq!(sink.lines(), ["C ID=1"; 2 * MAX_CACHED_SCHEMAS + 2]);
 }

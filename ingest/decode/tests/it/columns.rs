@@ -7,13 +7,7 @@ use snowsink_decode::{Column, ColumnType};
 use crate::support::*;
 
 fn insert(sink: &mut Sink, schema: &str, value: &str) {
-    sink.push(
-        ID,
-        &with_schema(
-            &[("id", INT), ("v", schema)],
-            &change("c", "null", &format!(r#"{{"id":1,"v":{value}}}"#)),
-        ),
-    );
+    sink.push(ID, with_schema(&[("id", INT), ("v", schema)], &created(&with_v(value))));
 }
 
 fn column(name: &str, ty: ColumnType, limit: Option<u32>) -> Column {
@@ -32,7 +26,7 @@ fn spellings_share_a_column_unless_they_meet() {
     let mut sink = Sink::new("");
     sink.insert(r#"{"id":1,"v":1}"#);
     sink.insert(r#"{"id":1,"V":2}"#);
-    let both = change("c", "null", r#"{"id":1,"v":1,"V":2}"#);
+    let both = created(r#"{"id":1,"v":1,"V":2}"#);
     assert_eq!(sink.refusal(ID, &both), "fields `v` and `V` would both be column V; rename one with `from`");
     let both = with_schema(&[("id", INT), ("v", INT), ("V", INT)], &both);
     assert!(sink.stop(ID, &both).contains("`v` and `V`"));
@@ -61,7 +55,8 @@ fn a_type_that_outgrows_its_column_gets_a_second_one_for_good() {
         "field `v` now needs NUMBER(38,4), which V NUMBER(38,2) cannot hold, so such values go to V__2"
     );
 
-    let mut sink = Sink::resume("", &batch.shape.columns);
+    let mut sink = Sink::new("");
+    sink.restart(&batch.shape.columns);
     insert(&mut sink, STRING, r#""x""#);
     sink.insert(r#"{"id":1,"v__2":true}"#);
     assert_eq!(sink.lines(), ["C ID=1 V__3=x", "C ID=1 V__2__2=true"]);
@@ -71,13 +66,13 @@ fn a_type_that_outgrows_its_column_gets_a_second_one_for_good() {
 fn a_type_change_can_stop_the_table_and_in_a_key_needs_a_schema() {
     let mut sink = Sink::new("on_type_change = 'stop'");
     insert(&mut sink, INT, "7");
-    assert!(sink.stop(ID, &change("c", "null", r#"{"id":1,"v":"x"}"#)).contains("on_type_change"));
+    assert!(sink.stop(ID, created(r#"{"id":1,"v":"x"}"#)).contains("on_type_change"));
 
     let mut sink = Sink::new("");
     sink.insert(ID);
-    let text_key = change("c", "null", r#"{"id":"x"}"#);
+    let text_key = created(r#"{"id":"x"}"#);
     assert!(sink.refusal(ID, &text_key).starts_with("key field `id` now needs VARCHAR"));
-    sink.push(ID, &with_schema(&[("id", STRING)], &text_key));
+    sink.push(ID, with_schema(&[("id", STRING)], &text_key));
     assert_eq!(sink.lines(), ["C ID=1", "C ID__2=x"]);
 }
 
@@ -85,7 +80,7 @@ fn a_type_change_can_stop_the_table_and_in_a_key_needs_a_schema() {
 fn a_float_column_takes_whole_numbers_that_have_no_schema() {
     let mut sink = Sink::new("");
     for value in ["1.5", "2", "9007199254740993"] {
-        sink.insert(&format!(r#"{{"id":1,"v":{value}}}"#));
+        sink.insert(&with_v(value));
     }
     assert_eq!(sink.lines(), ["C ID=1 V=1.5", "C ID=1 V=2.0", r#"C ID=1 __RESCUED={"V":9007199254740993}"#]);
 }
@@ -98,10 +93,11 @@ fn a_narrow_existing_column_gets_only_what_it_holds() {
         column("T", ColumnType::Time, Some(3)),
         column("G", ColumnType::Other, None),
     ];
-    let mut sink = Sink::resume("columns.t.type = 'time'", &known);
+    let mut sink = Sink::new("columns.t.type = 'time'");
+    sink.restart(&known);
     sink.insert(r#"{"id":999,"s":"éé","t":1000,"g":1}"#);
     sink.insert(r#"{"id":1,"s":"abc","t":1}"#);
-    assert!(sink.refusal(ID, &change("c", "null", r#"{"id":1000}"#)).starts_with("key `id` has a value"));
+    assert!(sink.refusal(ID, created(r#"{"id":1000}"#)).starts_with("key `id` has a value"));
     let rescued = r#"C ID=1 __RESCUED={"S":"abc","T":"00:00:00.000001"}"#;
     assert_eq!(sink.lines(), ["C G__2=1 ID=999 S=éé T=00:00:00.001", rescued]);
 }
@@ -112,7 +108,7 @@ fn the_shape_is_the_schema_in_force_and_changes_only_with_it() {
     let shapes = [true, true, false].map(|has_v| {
         match has_v {
             true => insert(&mut sink, INT, "null"),
-            false => drop(sink.push(ID, &with_schema(&[("id", INT)], &change("c", "null", ID)))),
+            false => drop(sink.push(ID, with_schema(&[("id", INT)], &created(ID)))),
         }
         sink.finish().shape
     });

@@ -29,12 +29,12 @@ fn decode_afresh(set: &str) -> BTreeMap<String, Batch> {
             let columns = table.into_iter().flat_map(|table| table["columns"].as_object().unwrap());
             let rule = |ty: &Value| ColumnRule { ty: ty.as_str().map(Into::into), ..ColumnRule::default() };
             let columns = columns.map(|(name, ty)| (name.clone(), rule(ty))).collect();
-            Sink::of(DecodeOptions { columns, ..DecodeOptions::default() }, Origin::default(), &[])
+            Sink::of(DecodeOptions { columns, ..DecodeOptions::default() }, Origin::default())
         });
         sink.event(&event).unwrap_or_else(|error| panic!("{set} {}: {error}", event.topic));
     }
     for (topic, sink) in &sinks {
-        assert!(sink.unpredicted() <= 4, "{topic}: only a new schema needs the plain reader");
+        assert!(sink.twins.unpredicted() <= 4, "{topic}: only a new schema needs the plain reader");
     }
     sinks.into_iter().map(|(topic, mut sink)| (topic, sink.finish())).collect()
 }

@@ -1,7 +1,5 @@
 //! Records without an envelope.
 
-use snowsink_decode::Key;
-
 use crate::support::*;
 
 fn with_headers(value: Option<&str>, headers: &[&str]) -> Event {
@@ -84,7 +82,7 @@ fn a_tombstone_deletes_between_the_changes_around_it_wherever_a_restart_falls() 
 fn a_tombstone_makes_a_row_unless_it_follows_its_delete() {
     let rows_of = |settings: &str, op: &str| {
         let mut sink = Sink::new(settings);
-        sink.push(ID, &change(op, ID, if op == "d" { "null" } else { ID }));
+        sink.push(ID, change(op, ID, if op == "d" { "null" } else { ID }));
         let batch = sink.finish();
         sink.restart(&batch.shape.columns);
         sink.push(ID, "")
@@ -100,7 +98,7 @@ fn records_with_no_kafka_key_and_no_envelope_merge_on_the_configured_key() {
     assert_eq!(sink.refusal("", r#"{"op":"x"}"#), "key `sku` is missing; check the table's `key`");
     let batch = sink.finish();
     assert_eq!(lines(&batch), ["U BEFORE=1 OP=x SKU=a"]);
-    assert_eq!(batch.shape.key, Key::Columns(vec!["SKU".into()]));
+    assert_eq!(batch.shape.key, key_of(&["SKU"]));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn hash(types: &str, row: &str) -> String {
     let mut sink = Sink::new(types);
-    sink.push("", &change("c", "null", row));
+    sink.push("", created(row));
     sink.rows()[0]["__HASH"].clone()
 }
 

@@ -3,7 +3,6 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::hash::MessageDigest;
 use openssl::symm::{Cipher, decrypt_aead};
-use snowsink_decode::Key;
 
 use crate::support::*;
 
@@ -25,19 +24,17 @@ fn include_and_exclude_take_names_and_patterns() {
         mapped("include = ['id', '^n']\nexclude = ['name']\ncolumns.ssn.type = 'int'", fields),
         "NOT_TMP_=4"
     );
-    assert!(Sink::new("exclude = ['id']").stop(ID, &change("c", "null", ID)).contains("left out"));
+    assert!(Sink::new("exclude = ['id']").stop(ID, created(ID)).contains("left out"));
 }
 
 #[test]
 fn a_rename_takes_the_key_along() {
     let mut sink = Sink::new("columns.order_id.from = 'id'");
-    sink.push(ID, &change("u", "null", ID));
+    sink.push(ID, change("u", "null", ID));
     let batch = sink.finish();
     assert_eq!(lines(&batch), ["U ORDER_ID=1"]);
-    assert_eq!(batch.shape.key, Key::Columns(vec!["ORDER_ID".into()]));
-    assert!(
-        sink.refusal(ID, &change("c", "null", r#"{"id":1,"order_id":2}"#)).contains("would both be column")
-    );
+    assert_eq!(batch.shape.key, key_of(&["ORDER_ID"]));
+    assert!(sink.refusal(ID, created(r#"{"id":1,"order_id":2}"#)).contains("would both be column"));
 }
 
 #[test]
@@ -50,8 +47,8 @@ fn a_path_reaches_into_objects_arrays_and_json_text() {
 
     let mut sink = Sink::new("columns.first.path = 'prices|0'");
     let insert = |prices| change("u", "null", &format!(r#"{{"id":1,"prices":{prices}}}"#));
-    sink.push(ID, &with_schema(&[("id", INT), ("prices", &array(&decimal(5, 2)))], &insert(r#"["bg=="]"#)));
-    sink.push(ID, &insert(r#"["__debezium_unavailable_value"]"#));
+    sink.push(ID, with_schema(&[("id", INT), ("prices", &array(&decimal(5, 2)))], &insert(r#"["bg=="]"#)));
+    sink.push(ID, insert(r#"["__debezium_unavailable_value"]"#));
     assert_eq!(sink.lines(), ["U FIRST=1.10 ID=1 PRICES=[1.10]", r#"U ID=1 __UNCHANGED=["FIRST","PRICES"]"#]);
 }
 
@@ -72,8 +69,8 @@ fn a_concatenation_of_a_changed_and_an_unchanged_field_never_keeps_its_old_value
     let mut sink = Sink::new("columns.both.concat = [{ path = 'title' }, { path = 'body' }]");
     let row = |title, body| format!(r#"{{"id":1,"title":"{title}","body":"{body}"}}"#);
     let after = row("new", "__debezium_unavailable_value");
-    sink.push(ID, &change("u", &row("old", "text"), &after));
-    sink.push(ID, &change("u", "null", &after));
+    sink.push(ID, change("u", &row("old", "text"), &after));
+    sink.push(ID, change("u", "null", &after));
     let batch = sink.finish();
     assert_eq!(
         lines(&batch),
@@ -126,8 +123,8 @@ fn a_hash_gives_the_standard_digest_and_leaves_null_alone() {
 #[test]
 fn an_encrypted_value_opens_as_documented_and_keeps_keyless_rows_matching() {
     let mut sink = Sink::new(&format!("columns.v = {{ {ENCRYPT} }}"));
-    sink.push("", &change("c", "null", r#"{"v":"abc"}"#));
-    sink.push("", &change("u", r#"{"v":"abc"}"#, r#"{"v":"abd"}"#));
+    sink.push("", created(r#"{"v":"abc"}"#));
+    sink.push("", change("u", r#"{"v":"abc"}"#, r#"{"v":"abd"}"#));
     let rows = sink.rows();
     assert!(
         rows[0]["V"] != rows[1]["V"]
@@ -160,8 +157,8 @@ fn a_masked_value_shows_nowhere() {
         )
     };
     let mut sink = Sink::new(&settings);
-    sink.push(ID, &change("u", &row("secret"), &row("secret")));
-    sink.push(ID, &change("d", &row("secret too"), "null"));
+    sink.push(ID, change("u", &row("secret"), &row("secret")));
+    sink.push(ID, change("d", &row("secret too"), "null"));
     let batch = sink.finish();
     let rows = rows(&batch.rows);
     assert!(options(&settings).masks_columns() && rows[0].contains_key("BEFORE_DATA"));
@@ -180,7 +177,7 @@ fn a_masked_value_shows_nowhere() {
 #[test]
 fn a_rule_for_a_field_that_is_not_there_is_reported() {
     let mut sink = Sink::new("columns.emial.hash = 'md5'");
-    sink.push(ID, &with_schema(&[("id", INT)], &change("c", "null", ID)));
+    sink.push(ID, with_schema(&[("id", INT)], &created(ID)));
     assert!(sink.finish().warnings[0].contains("`emial`"));
 }
 
@@ -188,7 +185,7 @@ fn a_rule_for_a_field_that_is_not_there_is_reported() {
 fn a_required_field_must_have_a_value() {
     let mut sink = Sink::new("columns.v.required = true");
     for row in [ID, r#"{"id":1,"v":null}"#] {
-        assert_eq!(sink.refusal(ID, &change("c", "null", row)), "`v` is required, and is null or missing");
+        assert_eq!(sink.refusal(ID, created(row)), "`v` is required, and is null or missing");
     }
     assert_eq!(sink.insert(r#"{"id":1,"v":0}"#), 1);
 }
@@ -196,8 +193,8 @@ fn a_required_field_must_have_a_value() {
 #[test]
 fn a_mapped_column_can_be_in_the_key() {
     let mut sink = Sink::new("key = ['id']\ncolumns.region = { constant = 'eu', key = true }");
-    sink.push(ID, &change("u", "null", ID));
-    assert_eq!(sink.finish().shape.key, Key::Columns(vec!["ID".into(), "REGION".into()]));
+    sink.push(ID, change("u", "null", ID));
+    assert_eq!(sink.finish().shape.key, key_of(&["ID", "REGION"]));
 }
 
 #[test]
@@ -232,7 +229,7 @@ fn a_row_that_an_update_moves_out_of_a_filter_is_deleted() {
         ("", "u", outside, inside, vec!["C ID=1 LAND=fr"]),
     ] {
         let mut sink = Sink::new("filters = [{ field = 'land', equal = 'fr' }]");
-        sink.push(key, &change(op, before, after));
+        sink.push(key, change(op, before, after));
         let batch = sink.finish();
         assert_eq!(lines(&batch), expected, "{op} {before} {after}");
         assert_eq!(batch.counts.filtered, u64::from(expected.is_empty()));

@@ -10,27 +10,35 @@ use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 use jiff::SignedDuration;
 use serde::Deserialize;
+use snowsink_decode::fuzzing::Twins;
 use snowsink_decode::{
-    Batch, Column, DecodeError, DecodeOptions, Decoder, Headers, Origin, Record, Schemas, fuzzing, meta,
+    Batch, Column, DecodeError, DecodeOptions, Decoder, Headers, Key, Origin, Record, Schemas, meta,
 };
 
 /// The cells that are not null, by column.
 pub type Row = BTreeMap<String, String>;
 
-pub const RECORD_MS: i64 = 9_000;
-
 /// A record as `kcat -J` prints it.
 #[derive(Deserialize, Clone, Default)]
-pub struct Event {
+pub struct Event<T = String> {
     pub topic: String,
-    pub key: Option<String>,
-    pub payload: Option<String>,
+    #[serde(alias = "key_base64")]
+    pub key: Option<T>,
+    #[serde(alias = "payload_base64")]
+    pub payload: Option<T>,
     /// Names and values by turns.
     #[serde(default)]
     pub headers: Vec<Option<String>>,
 }
 
-impl Headers for Event {
+impl<T: AsRef<[u8]>> Event<T> {
+    pub fn record(&self, offset: i64) -> Record<'_> {
+        let [key, value] = [&self.key, &self.payload].map(|part| part.as_ref().map(T::as_ref));
+        Record { offset, timestamp_ms: Some(9_000), key, value, headers: self }
+    }
+}
+
+impl<T> Headers for Event<T> {
     fn get(&self, name: &str) -> Option<&[u8]> {
         let pair = self.headers.chunks(2).rfind(|pair| pair[0].as_deref() == Some(name))?;
         pair[1].as_deref().map(str::as_bytes)
@@ -42,103 +50,77 @@ pub fn corpus_path(set: &str, file: &str) -> PathBuf {
 }
 
 pub fn events(set: &str) -> Vec<Event> {
-    let dump = zstd::decode_all(std::fs::File::open(corpus_path(set, "events.jsonl.zst")).unwrap()).unwrap();
+    read_dump(set, "events.jsonl.zst")
+}
+
+pub fn read_dump(set: &str, file: &str) -> Vec<Event> {
+    let dump = zstd::decode_all(std::fs::File::open(corpus_path(set, file)).unwrap()).unwrap();
     serde_json::Deserializer::from_slice(&dump).into_iter().map(Result::unwrap).collect()
 }
 
 /// A table's settings, written as in the configuration file.
 pub fn options(settings: &str) -> DecodeOptions {
-    let mut options = DecodeOptions::default();
-    for (name, value) in settings.parse::<toml::Table>().unwrap() {
-        match name.as_str() {
-            "columns" => {
-                let rules = value.as_table().unwrap().clone().into_iter();
-                options.columns = rules.map(|(name, rule)| (name, rule.try_into().unwrap())).collect();
-            }
-            "key" => options.key = value.try_into().unwrap(),
-            "member_in_key" => options.member_in_key = value.try_into().unwrap(),
-            "before_image" => options.before_image = value.try_into().unwrap(),
-            "format" => options.format = value.try_into().unwrap(),
-            "records" => options.records = value.try_into().unwrap(),
-            "tombstones" => options.tombstones = value.try_into().unwrap(),
-            "include" => options.include = value.try_into().unwrap(),
-            "exclude" => options.exclude = value.try_into().unwrap(),
-            "filters" => options.filters = value.try_into().unwrap(),
-            "on_type_change" => options.on_type_change = value.try_into().unwrap(),
-            "unavailable_value_placeholder" => {
-                options.unavailable_value_placeholder = value.try_into().unwrap()
-            }
-            _ => panic!("no setting {name}"),
-        }
-    }
-    options
+    let mut table: toml::Table = settings.parse().unwrap();
+    let rules: toml::Table =
+        table.remove("columns").map(|rules| rules.try_into().unwrap()).unwrap_or_default();
+    let columns = rules.into_iter().map(|(name, rule)| (name, rule.try_into().unwrap())).collect();
+    DecodeOptions { columns, ..table.try_into().unwrap() }
 }
 
-/// A fast and a plain decoder that are fed alike, and must agree.
+/// One partition's twin decoders, which must agree, and its registry.
 pub struct Sink {
-    decoders: [Decoder; 2],
+    pub twins: Twins,
+    pub schemas: Schemas,
+    pub last_schema_id: u32,
     options: Arc<DecodeOptions>,
     origin: Origin,
-    encrypts: bool,
     offset: i64,
 }
 
 impl Sink {
     pub fn new(settings: &str) -> Self {
-        Self::resume(settings, &[])
+        Self::of(options(settings), Origin::default())
     }
 
-    pub fn resume(settings: &str, known: &[Column]) -> Self {
-        Self::of(options(settings), Origin::default(), known)
-    }
-
-    pub fn of(options: DecodeOptions, origin: Origin, known: &[Column]) -> Self {
+    pub fn of(options: DecodeOptions, origin: Origin) -> Self {
         options.validate().unwrap();
-        let encrypts = options.columns.iter().any(|(_, rule)| rule.encrypt.is_some());
-        let options = Arc::new(options);
-        let new = || Decoder::new(options.clone(), origin.clone(), known, Schemas::default());
-        Self { decoders: [new(), fuzzing::plain(new())], options, origin, encrypts, offset: 0 }
+        let (options, schemas) = (Arc::new(options), Schemas::default());
+        let mut twins = Twins::of(|| Decoder::new(options.clone(), origin.clone(), &[], schemas.clone()));
+        twins.compares_rows = options.columns.iter().all(|(_, rule)| rule.encrypt.is_none());
+        Self { twins, schemas, last_schema_id: 0, options, origin, offset: 0 }
     }
 
     /// Forgets all but what the offset token and the changelog's columns keep.
     pub fn restart(&mut self, known: &[Column]) {
-        let state = self.decoders[0].state().to_string().parse().unwrap();
-        let new = || {
-            Decoder::new(self.options.clone(), self.origin.clone(), known, Schemas::default()).resuming(state)
-        };
-        self.decoders = [new(), fuzzing::plain(new())];
+        let state = self.twins.fast.state().to_string().parse().unwrap();
+        let new = || Decoder::new(self.options.clone(), self.origin.clone(), known, self.schemas.clone());
+        self.twins = Twins::of(|| new().resuming(state));
     }
 
-    pub fn event(&mut self, event: &Event) -> Result<usize, DecodeError> {
-        let (key, value) =
-            (event.key.as_deref().map(str::as_bytes), event.payload.as_deref().map(str::as_bytes));
-        let record =
-            Record { offset: self.offset, timestamp_ms: Some(RECORD_MS), key, value, headers: event };
+    pub fn event(&mut self, event: &Event<impl AsRef<[u8]>>) -> Result<usize, DecodeError> {
         self.offset += 1;
-        let [fast, plain] = self.decoders.each_mut().map(|decoder| decoder.push(&record));
-        assert_eq!(fast, plain);
-        fast
+        self.twins.push_record(&event.record(self.offset - 1))
     }
 
     /// An empty key or value is null.
-    pub fn try_push(&mut self, key: &str, value: &str) -> Result<usize, DecodeError> {
-        let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        self.event(&Event { key: text(key), payload: text(value), ..Event::default() })
+    pub fn try_push(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<usize, DecodeError> {
+        let [key, payload] = [key.as_ref(), value.as_ref()].map(|part| (!part.is_empty()).then_some(part));
+        self.event(&Event { key, payload, ..Event::default() })
     }
 
     #[track_caller]
-    pub fn push(&mut self, key: &str, value: &str) -> usize {
+    pub fn push(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> usize {
         self.try_push(key, value).unwrap()
     }
 
     /// Inserts a row, without a schema, under the key `id`.
     #[track_caller]
     pub fn insert(&mut self, row: &str) -> usize {
-        self.push(ID, &change("c", "null", row))
+        self.push(ID, created(row))
     }
 
     #[track_caller]
-    pub fn refusal(&mut self, key: &str, value: &str) -> String {
+    pub fn refusal(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> String {
         match self.try_push(key, value) {
             Err(DecodeError::BadRecord(why)) => why,
             other => panic!("{other:?} is no dead letter"),
@@ -146,22 +128,15 @@ impl Sink {
     }
 
     #[track_caller]
-    pub fn stop(&mut self, key: &str, value: &str) -> String {
+    pub fn stop(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> String {
         match self.try_push(key, value) {
             Err(DecodeError::StopTable(why)) => why,
             other => panic!("{other:?} does not stop the table"),
         }
     }
 
-    pub fn unpredicted(&self) -> u64 {
-        fuzzing::unpredicted(&self.decoders[0])
-    }
-
     pub fn finish(&mut self) -> Batch {
-        let [fast, plain] = self.decoders.each_mut().map(Decoder::finish);
-        assert!(self.encrypts || fast.rows == plain.rows);
-        assert_eq!((&fast.shape, fast.counts, &fast.warnings), (&plain.shape, plain.counts, &plain.warnings));
-        fast
+        self.twins.finish()
     }
 
     pub fn rows(&mut self) -> Vec<Row> {
@@ -173,12 +148,25 @@ impl Sink {
     }
 }
 
+pub fn key_of(names: &[&str]) -> Key {
+    Key::Columns(names.iter().map(|name| name.to_string()).collect())
+}
+
 pub const ID: &str = r#"{"id":1}"#;
 
 pub fn change(op: &str, before: &str, after: &str) -> String {
     format!(
         r#"{{"before":{before},"after":{after},"source":{{"ts_ms":1000,"lsn":7}},"op":"{op}","ts_ms":2000}}"#
     )
+}
+
+pub fn created(row: &str) -> String {
+    change("c", "null", row)
+}
+
+/// A row with the key `id` and this JSON as its field `v`.
+pub fn with_v(value: &str) -> String {
+    format!(r#"{{"id":1,"v":{value}}}"#)
 }
 
 /// Wraps an envelope in a schema. Each field is its name and the rest of its schema.

@@ -1,6 +1,7 @@
 //! The fast paths against their plain twins, on real records with bytes changed at random.
 
 use fastrand::Rng;
+use snowsink_decode::Schemas;
 use snowsink_decode::fuzzing::{self, Twins};
 
 use crate::avro_support::{avro_events, registry_of};
@@ -69,8 +70,10 @@ fn the_fast_decoder_agrees_with_the_plain_one_on_damaged_records() {
             let rng = &mut Rng::with_seed(seed);
             let topic = &events[rng.usize(..events.len())].topic;
             let events: Vec<_> = events.iter().filter(|event| event.topic == *topic).collect();
-            let mut twins =
-                Twins::new(options(["", "before_image = true", "records = 'plain'"][seed as usize % 3]));
+            let mut twins = Twins::new(
+                options(["", "before_image = true", "records = 'plain'"][seed as usize % 3]),
+                &Schemas::default(),
+            );
             for _ in 0..60 {
                 let event = events[rng.usize(..events.len())];
                 let key = event
@@ -87,7 +90,7 @@ fn the_fast_decoder_agrees_with_the_plain_one_on_damaged_records() {
                 }
             }
             twins.finish();
-            unpredicted += fuzzing::unpredicted(&twins.fast);
+            unpredicted += twins.unpredicted();
         }
     }
     assert!(landed > 1500 && refused > 1500 && unpredicted < 4500, "{landed} {refused} {unpredicted}");
@@ -97,11 +100,11 @@ fn the_fast_decoder_agrees_with_the_plain_one_on_damaged_records() {
 fn the_fast_decoder_agrees_with_the_plain_one_on_damaged_avro() {
     let (rng, mut landed, mut refused) = (&mut Rng::with_seed(1), 0, 0);
     for set in ["pg-shop", "pg-toast", "mariadb-shop"] {
-        let (events, mut twins) = (avro_events(set), Twins::with_schemas(options(""), &registry_of(set)));
+        let (events, mut twins) = (avro_events(set), Twins::new(options(""), &registry_of(set)));
         for _ in 0..300 {
-            // The stencil is cut from the whole record, and then meets it with one bit changed.
+            // The tail pattern is learned from the whole record, and then meets it with one bit changed.
             let event = &events[rng.usize(..events.len())];
-            let Some(mut value) = event.value.clone().filter(|value| value.len() > 5) else { continue };
+            let Some(mut value) = event.payload.clone().filter(|value| value.len() > 5) else { continue };
             twins.push(event.key.as_deref(), Some(&value)).unwrap();
             let at = rng.usize(5..value.len());
             value[at] ^= 1 << rng.u8(..8);
@@ -116,9 +119,9 @@ fn the_fast_decoder_agrees_with_the_plain_one_on_damaged_avro() {
 }
 
 #[test]
-fn shortcuts_hash_and_store_as_the_general_way_does() {
+fn fast_paths_hash_and_store_as_the_general_path_does() {
     use base64::prelude::{BASE64_STANDARD, Engine};
-    let (rng, mut twins) = (&mut Rng::with_seed(1), Twins::new(options("")));
+    let (rng, mut twins) = (&mut Rng::with_seed(1), Twins::new(options(""), &Schemas::default()));
     let scales = [1, 2, 5, 8].map(|scale| decimal(20, scale));
     let zoned = logical("string", "time.ZonedTimestamp");
     let [a, b, c, d] = scales.each_ref().map(String::as_str);
@@ -138,7 +141,7 @@ fn shortcuts_hash_and_store_as_the_general_way_does() {
             at.replace_range(place..=place, [":", "/", "-", "0", "Z", " "][rng.usize(..6)]);
         }
         let row = format!(r#"{{"id":{id},"a":"{a}","b":"{b}","c":"{c}","d":"{d}","at":"{at}"}}"#);
-        let value = with_schema(&fields, &change("c", "null", &row));
+        let value = with_schema(&fields, &created(&row));
         assert_eq!(twins.push(None, Some(value.as_bytes())), Ok(1));
         if id % 200 == 199 {
             twins.finish();

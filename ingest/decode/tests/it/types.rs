@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// The column's type, and what the row holds besides its key.
 fn landed(settings: &str, schema: Option<&str>, value: &str) -> String {
-    let envelope = change("u", "null", &format!(r#"{{"id":1,"v":{value}}}"#));
+    let envelope = change("u", "null", &with_v(value));
     let record =
         schema.map_or(envelope.clone(), |schema| with_schema(&[("id", INT), ("v", schema)], &envelope));
     let mut sink = Sink::new(settings);
@@ -121,7 +121,7 @@ fn times_that_snowflake_would_refuse_are_rescued() {
 fn an_offset_in_mid_batch_keeps_the_timestamps_before_it() {
     let mut sink = Sink::new("columns.v.type = 'timestamptz'");
     for value in [r#""2024-01-01T00:00:00Z""#, "null", r#""2024-01-01T00:00:00+01:00""#] {
-        sink.insert(&format!(r#"{{"id":1,"v":{value}}}"#));
+        sink.insert(&with_v(value));
     }
     assert_eq!(
         sink.lines(),
@@ -193,7 +193,7 @@ fn only_an_unsigned_bigint_s_spellings_turn_a_negative_number_positive() {
     {
         let schema = format!(r#""type":"int64","parameters":{{"__debezium.source.column.type":"{name}"}}"#);
         let mut sink = Sink::new("");
-        sink.push("", &with_schema(&[("a", &schema)], &change("c", "null", r#"{"a":-1}"#)));
+        sink.push("", with_schema(&[("a", &schema)], &created(r#"{"a":-1}"#)));
         assert_eq!(sink.rows()[0]["A"], value, "{name}");
     }
 }
@@ -202,7 +202,7 @@ fn only_an_unsigned_bigint_s_spellings_turn_a_negative_number_positive() {
 fn a_propagated_source_type_is_recorded_and_repairs_unsigned_bigints() {
     let schema = r#""type":"int64","parameters":{"__debezium.source.column.type":"BIGINT UNSIGNED","__debezium.source.column.length":"20"}"#;
     let mut sink = Sink::new("");
-    sink.push(ID, &with_schema(&[("id", schema)], &change("c", "null", r#"{"id":-1}"#)));
+    sink.push(ID, with_schema(&[("id", schema)], &created(r#"{"id":-1}"#)));
     let batch = sink.finish();
     assert_eq!(lines(&batch), ["C ID=18446744073709551615"]);
     assert_eq!(batch.shape.columns[0].source_type, "BIGINT UNSIGNED(20)");

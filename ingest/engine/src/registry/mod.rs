@@ -139,11 +139,9 @@ impl Client {
                 Err(RegistryError::UnknownSchema(_)) => return Ok(Registered::Unknown),
                 reply => reply?,
             };
-        Ok(match schema_type.unwrap_or_default().to_uppercase().as_str() {
-            "" | "AVRO" => Registered::Avro { schema, references: self.resolve(references).await? },
-            "JSON" => Registered::JsonSchema(schema),
-            other => Registered::Other(printable(other)),
-        })
+        let ty = schema_type.filter(|ty| !ty.is_empty()).unwrap_or_else(|| "AVRO".into()).to_uppercase();
+        let references = self.resolve(references.filter(|_| Registered::needs_references(&ty))).await?;
+        Ok(Registered::Schema { ty: printable(&ty), text: schema, references })
     }
 
     /// The schemas that are referred to, directly or not, each once and after those that it needs.

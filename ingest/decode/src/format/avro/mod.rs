@@ -12,9 +12,8 @@ use std::sync::Arc;
 use self::plan::Plan;
 use self::read::Buffers;
 use super::reader::{BinaryReader, BinarySchema, ReadKey, ReaderSettings, Values};
-use crate::envelope::event::Message;
+use crate::envelope::Message;
 use crate::error::Malformed;
-use crate::options::Format;
 
 /// Each of `references` may use the names of those before it.
 pub(super) fn compile(schema: &str, references: &[String]) -> Result<Arc<dyn BinarySchema>, Malformed> {
@@ -30,10 +29,6 @@ struct Reader {
 }
 
 impl BinarySchema for Plan {
-    fn format(&self) -> Format {
-        Format::Avro
-    }
-
     fn reader(self: Arc<Self>, id: u32, settings: ReaderSettings) -> Box<dyn BinaryReader> {
         Box::new(Reader { plan: self, id, settings, buffers: Buffers::default() })
     }

@@ -2,13 +2,12 @@
 
 use super::schema::{Member, Record, TypeId, Types, Wire};
 use super::wire::{Cursor, Fault};
-use crate::envelope::nested::{MemberKind, NestedEnvelope, Role};
-use crate::envelope::{self, Structure};
+use crate::envelope::{self, MemberKind, NestedEnvelope, Role, Structure};
 use crate::error::Malformed;
 use crate::layout::{Field, Layout};
 use crate::limits::MAX_NESTING;
 use crate::metadata::MetaField;
-use crate::types::kind::Kind;
+use crate::types::Kind;
 
 /// Named types that refer to each other can describe a tree of any size. Past this, parts are untyped VARIANT.
 const MAX_KIND_PARTS: usize = 50_000;
@@ -59,22 +58,19 @@ pub(super) enum Part {
 /// Reads one field, whose value goes `to` some place.
 #[derive(Debug)]
 pub(super) struct Step<T> {
-    pub presence: Presence,
+    optional: Option<Optional>,
     pub read: Read,
     pub ty: TypeId,
     pub to: T,
     pub name: Box<str>,
 }
 
-/// The unions that only make a value optional are resolved here, and `ty` is the value's type.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Presence {
-    Always,
-    /// Branch `value` has the value. The other, if there are two, is null.
-    Branch {
-        value: u8,
-        branches: u8,
-    },
+/// A union that only makes a value optional. It is resolved here, and the step's `ty` is the value's type.
+#[derive(Debug, Clone, Copy)]
+struct Optional {
+    /// The branch that has the value. The other, if there are two, is null.
+    value: u8,
+    branches: u8,
 }
 
 /// The common types, which need no look at [`Types`].
@@ -200,7 +196,13 @@ impl Compiler<'_> {
     }
 
     fn step<T>(&self, member: &Member, to: T) -> Step<T> {
-        let (presence, ty) = self.presence(member.ty);
+        let ty = self.types.present(member.ty);
+        let optional = match &self.types[member.ty].wire {
+            Wire::Union(branches) if ty != member.ty => {
+                Some(Optional { value: u8::from(branches[0] != ty), branches: branches.len() as u8 })
+            }
+            _ => None,
+        };
         let read = match self.types[ty].wire {
             Wire::Long => Read::Long,
             Wire::String => Read::String,
@@ -208,18 +210,7 @@ impl Compiler<'_> {
             Wire::Boolean => Read::Boolean,
             _ => Read::Other,
         };
-        Step { presence, read, ty, to, name: member.name.as_str().into() }
-    }
-
-    fn presence(&self, ty: TypeId) -> (Presence, TypeId) {
-        let present = self.types.present(ty);
-        match &self.types[ty].wire {
-            Wire::Union(branches) if present != ty => (
-                Presence::Branch { value: u8::from(branches[0] != present), branches: branches.len() as u8 },
-                present,
-            ),
-            _ => (Presence::Always, ty),
-        }
+        Step { optional, read, ty, to, name: member.name.as_str().into() }
     }
 
     fn field(&mut self, member: &Member) -> Field {
@@ -256,8 +247,8 @@ impl Compiler<'_> {
 }
 
 #[inline(always)]
-pub(super) fn is_present(presence: Presence, cursor: &mut Cursor<'_>) -> Result<bool, Fault> {
-    let Presence::Branch { value, branches } = presence else { return Ok(true) };
+pub(super) fn is_present<T>(step: &Step<T>, cursor: &mut Cursor<'_>) -> Result<bool, Fault> {
+    let Some(Optional { value, branches }) = step.optional else { return Ok(true) };
     if let [byte, rest @ ..] = cursor.0
         && *byte == 2 * value
     {

@@ -5,12 +5,12 @@ use super::schema::Wire;
 use super::tail::TailPattern;
 use super::walk::{Found, Span, Walker};
 use super::wire::{Cursor, Fault};
-use crate::envelope::event::Message;
+use crate::envelope::Message;
 use crate::error::Malformed;
 use crate::format::reader::{ReadKey, ReaderSettings, Values};
 use crate::layout::{RecordKey, Row};
 use crate::metadata::{MetaField, SourceMetadata};
-use crate::types::scalar::Scratch;
+use crate::types::Scratch;
 use crate::value::Value;
 
 /// The memory that reading reuses.
@@ -62,7 +62,7 @@ impl Plan {
             Root::Record(record) => record,
         };
         match record.envelope.as_ref().filter(|_| settings.envelopes) {
-            Some(Ok(envelope)) => self.envelope(envelope, cursor, settings.predicts, buffers, values),
+            Some(Ok(envelope)) => self.envelope(envelope, cursor, settings.fast_paths, buffers, values),
             Some(Err(why)) => Err(ReadError::Unfit(&why.0)),
             None => self.bare(record, cursor, buffers, &mut values.after).map(Message::Bare),
         }
@@ -86,7 +86,7 @@ impl Plan {
             &Root::Other(ty) => {
                 let Buffers { text, scratch, .. } = buffers;
                 let mut walker = Walker::new(&self.types, body.len(), text, scratch);
-                walker.json(ty, &mut cursor).map_err(|fault| ReadError::Fault("", fault))?;
+                walker.render(ty, &mut cursor, 0).map_err(|fault| ReadError::Fault("", fault))?;
                 ended(cursor)?;
                 ReadKey::Single(text.as_bytes())
             }
@@ -121,7 +121,7 @@ impl Plan {
         &'a self,
         EnvelopePlan { layout, steps, tail_start }: &'a EnvelopePlan,
         mut cursor: Cursor<'a>,
-        predicts: bool,
+        fast_paths: bool,
         buffers: &'a mut Buffers,
         Values { after, before, metadata, .. }: &'b mut Values<'a>,
     ) -> Result<Message<'b>, ReadError<'a>> {
@@ -130,7 +130,7 @@ impl Plan {
         let (width, mut has_before, mut has_after) = (layout.fields().len(), false, false);
         let mut unpredicted = None;
         for (at, step) in steps.iter().enumerate() {
-            if at == *tail_start && predicts {
+            if at == *tail_start && fast_paths {
                 if tail_pattern.read(layout.identity(), cursor.0, metadata) {
                     cursor = Cursor(&[]);
                     break;
@@ -138,7 +138,7 @@ impl Plan {
                 unpredicted = Some(cursor.0);
             }
             let refuse = |fault| ReadError::Fault(&step.name, fault);
-            if !is_present(step.presence, &mut cursor).map_err(refuse)? {
+            if !is_present(step, &mut cursor).map_err(refuse)? {
                 continue;
             }
             match &step.to {
@@ -188,7 +188,7 @@ fn row<'a>(
     for step in steps {
         let refuse = |fault| ReadError::Fault(&step.name, fault);
         let place = &mut values[step.to];
-        if !is_present(step.presence, &mut cursor).map_err(refuse)? {
+        if !is_present(step, &mut cursor).map_err(refuse)? {
             *place = Value::Null;
             continue;
         }
@@ -219,7 +219,7 @@ fn source<'a>(
 ) -> Result<Cursor<'a>, ReadError<'a>> {
     for step in steps {
         let refuse = |fault| ReadError::Fault(&step.name, fault);
-        if is_present(step.presence, &mut cursor).map_err(refuse)? {
+        if is_present(step, &mut cursor).map_err(refuse)? {
             note(step, step.to, &mut cursor, walker, metadata).map_err(refuse)?;
         }
     }
@@ -242,7 +242,7 @@ fn note<'a, T>(
         (Read::String, Some(meta_field)) => metadata[meta_field] = Value::Text(cursor.string()?),
         _ => {
             let mut moved = *cursor;
-            let value = walker.scalar_or_skip(step.ty, &mut moved)?;
+            let value = walker.skip(step.ty, &mut moved, 1)?;
             meta_field.into_iter().for_each(|meta_field| metadata[meta_field] = value);
             *cursor = moved;
         }

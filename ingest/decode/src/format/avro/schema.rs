@@ -9,9 +9,7 @@ use serde_json::Value as Json;
 
 use crate::error::Malformed;
 use crate::limits::MAX_COLUMNS;
-use crate::types::connect::describe_connect;
-use crate::types::kind::Kind;
-use crate::types::time::Unit;
+use crate::types::{Kind, Unit, describe_connect};
 
 /// A place in [`Types`]. Named types are referred to and never copied, so they may be recursive.
 pub(super) type TypeId = usize;

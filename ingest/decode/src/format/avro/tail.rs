@@ -62,11 +62,11 @@ impl TailPattern {
         let cursor = &mut Cursor(tail);
         for step in steps {
             match &step.to {
-                _ if !is_present(step.presence, cursor).ok()? => {}
+                _ if !is_present(step, cursor).ok()? => {}
                 Part::Other(meta_field) => self.field(step.read, *meta_field, tail, cursor)?,
                 Part::Source(steps) => {
                     for step in steps {
-                        if is_present(step.presence, cursor).ok()? {
+                        if is_present(step, cursor).ok()? {
                             self.field(step.read, step.to, tail, cursor)?;
                         }
                     }

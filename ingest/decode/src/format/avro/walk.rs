@@ -5,12 +5,10 @@ use std::fmt::Write;
 
 use super::schema::{TypeId, Types, Wire};
 use super::wire::{Cursor, Fault};
-use crate::json_text;
 use crate::limits::{MAX_NESTING, MAX_ROW_BYTES};
-use crate::types::kind::Kind;
-use crate::types::scalar::Scratch;
-use crate::types::{binary, variant};
+use crate::types::{Scratch, convert};
 use crate::value::Value;
+use crate::{digits, json_text};
 
 /// Nulls and empty records take no bytes, and names take none either, so a few bytes can stand for
 /// any amount of text. A record may take this much, and so much more for each of its bytes.
@@ -64,7 +62,7 @@ impl<'a, 'w> Walker<'a, 'w> {
             Wire::Null => return Ok(Found::Value(Value::Null)),
             _ if taken != self.types.present(ty) => (true, self.render(taken, cursor, 1)?),
             Wire::Uuid => {
-                binary::write_uuid(&cursor.array()?, self.text);
+                digits::write_uuid(&cursor.array()?, self.text);
                 (false, true)
             }
             _ => match scalar(wire, cursor)? {
@@ -73,16 +71,6 @@ impl<'a, 'w> Walker<'a, 'w> {
             },
         };
         Ok(Found::Written(Span { start, end: self.text.len(), is_json, exact }))
-    }
-
-    /// A field's value if it is a scalar. Anything else is passed over.
-    pub fn scalar_or_skip(&mut self, ty: TypeId, cursor: &mut Cursor<'a>) -> Result<Value<'a>, Fault> {
-        self.skip(ty, cursor, 1)
-    }
-
-    /// A whole value, as JSON.
-    pub fn json(&mut self, ty: TypeId, cursor: &mut Cursor<'a>) -> Result<(), Fault> {
-        self.render(ty, cursor, 0).map(drop)
     }
 
     fn branch(&self, ty: TypeId, cursor: &mut Cursor<'a>) -> Result<TypeId, Fault> {
@@ -116,7 +104,8 @@ impl<'a, 'w> Walker<'a, 'w> {
         Ok(())
     }
 
-    fn skip(&mut self, ty: TypeId, cursor: &mut Cursor<'a>, depth: usize) -> Result<Value<'a>, Fault> {
+    /// Gives a scalar's value, and passes over anything else.
+    pub fn skip(&mut self, ty: TypeId, cursor: &mut Cursor<'a>, depth: usize) -> Result<Value<'a>, Fault> {
         self.visited += 1;
         self.check_size(depth)?;
         let types = self.types;
@@ -140,15 +129,15 @@ impl<'a, 'w> Walker<'a, 'w> {
         Ok(Value::Absent)
     }
 
-    /// Appends a value as [`variant`] writes it, and returns whether it is exact.
-    fn render(&mut self, ty: TypeId, cursor: &mut Cursor<'a>, depth: usize) -> Result<bool, Fault> {
+    /// Appends a value as [`convert`] writes it, and returns whether it is exact.
+    pub fn render(&mut self, ty: TypeId, cursor: &mut Cursor<'a>, depth: usize) -> Result<bool, Fault> {
         self.check_size(depth)?;
         let types = self.types;
         let (ty, start, mut exact) = (&types[self.branch(ty, cursor)?], self.text.len(), true);
         match &ty.wire {
             Wire::Uuid => {
                 self.text.push('"');
-                binary::write_uuid(&cursor.array()?, self.text);
+                digits::write_uuid(&cursor.array()?, self.text);
                 self.text.push('"');
             }
             Wire::Duration => {
@@ -171,15 +160,11 @@ impl<'a, 'w> Walker<'a, 'w> {
                     json_text::separate(walker.text);
                     let key = walker.text.len();
                     exact &= walker.render(keys, cursor, depth + 1)?;
-                    if !walker.text[key..].starts_with('"') {
-                        let bare = walker.text.split_off(key);
-                        variant::render(&Kind::Text, Value::Text(&bare), walker.text, walker.scratch);
-                    }
-                    walker.text.push(':');
+                    convert::end_key(key, walker.text);
                     exact &= walker.render(values, cursor, depth + 1)?;
                     Ok(())
                 })?;
-                variant::close_map(start, self.text);
+                convert::close_map(start, self.text);
             }
             Wire::Record(record) => {
                 self.text.push('{');
@@ -191,7 +176,7 @@ impl<'a, 'w> Walker<'a, 'w> {
             }
             wire => {
                 let value = scalar(wire, cursor)?.unwrap_or_default();
-                exact = variant::render(&ty.kind, value, self.text, self.scratch);
+                exact = convert::render(&ty.kind, value, self.text, self.scratch);
             }
         }
         // Closing a map can shorten the text, by dropping repeated keys, so the work is counted too.

@@ -2,8 +2,7 @@
 //! with one comparison, and allocates nothing. `None` hands the record to the plain reader.
 
 use super::template::{Found, NULL, Name, Object, Template};
-use crate::envelope::nested::{MemberKind, Role};
-use crate::envelope::{self, Structure};
+use crate::envelope::{self, MemberKind, Role, Structure};
 use crate::format::reader::Values;
 use crate::json_text::{self, skip_space};
 use crate::layout::Row;
@@ -273,11 +272,7 @@ impl Cursor {
 /// Reads a name that was not where it was expected, and expects it there next time.
 fn look_up(object: &mut Object, previous: usize, text: &str, at: usize) -> Option<(usize, usize)> {
     let (name, end) = json_text::name(text, at)?;
-    let field = match json_text::classify(name) {
-        Value::Text(name) => object.layout.position(name)?,
-        Value::Escaped(name) => object.layout.position(json_text::unescape(name, &mut Vec::new())?)?,
-        _ => return None,
-    };
+    let field = object.layout.position(json_text::text_of(&json_text::classify(name), &mut Vec::new())?)?;
     *object.names.get_mut(previous).map_or(&mut object.first, |name| &mut name.next) = field as u32;
     Some((field, end))
 }

@@ -11,33 +11,29 @@ mod tail;
 mod template;
 
 use self::template::{Found, Templates};
-use super::reader::Values;
-use crate::envelope::event::Message;
+use super::reader::{ReaderSettings, Values};
+use crate::envelope::Message;
 use crate::error::{DecodeError, Malformed, bad_record};
 use crate::layout::{RecordKey, Row};
 use crate::value::Value;
 
 /// Reads either a partition's keys or its values.
+#[derive(Default)]
 pub(crate) struct Reader {
     templates: Templates,
-    pub predicts: bool,
     /// How many records the plain reader has had to take.
     pub unpredicted: u64,
 }
 
 impl Reader {
-    pub fn new(envelopes: bool) -> Self {
-        let templates = Templates { recent: Vec::new(), envelopes, grown_from: None };
-        Self { templates, predicts: true, unpredicted: 0 }
-    }
-
     #[inline]
     pub fn value<'a, 'b>(
         &'b mut self,
         bytes: &'a [u8],
+        settings: &ReaderSettings,
         values: &'b mut Values<'a>,
     ) -> Result<Message<'b>, DecodeError> {
-        let found = self.read(bytes, values).map_err(|why| bad_record("value", why))?;
+        let found = self.read(bytes, settings, values).map_err(|why| bad_record("value", why))?;
         Ok(match found {
             Found::Null => Message::Tombstone,
             Found::Control => Message::Control,
@@ -54,12 +50,17 @@ impl Reader {
     }
 
     #[inline]
-    pub fn key<'a, 'b>(&'b mut self, bytes: &'a [u8], values: &'b mut Values<'a>) -> RecordKey<'b> {
-        let mut found = self.read(bytes, values);
+    pub fn key<'a, 'b>(
+        &'b mut self,
+        bytes: &'a [u8],
+        settings: &ReaderSettings,
+        values: &'b mut Values<'a>,
+    ) -> RecordKey<'b> {
+        let mut found = self.read(bytes, settings, values);
         // A key is the fields that this record has, not all that earlier ones had.
         if found == Ok(Found::Bare) && values.after.iter().any(|value| matches!(value, Value::Absent)) {
             self.templates.recent.remove(0);
-            found = self.read(bytes, values);
+            found = self.read(bytes, settings, values);
         }
         match found {
             Ok(Found::Bare) if !values.after.is_empty() => {
@@ -70,22 +71,28 @@ impl Reader {
         }
     }
 
-    /// Forgets the fields that the last record brought, since it was refused.
-    pub fn undo(&mut self) {
-        if let (Some(fields), Some(template)) =
-            (self.templates.grown_from.take(), self.templates.recent.first_mut())
+    /// Forgets the fields that the last record brought, if it was refused.
+    #[inline]
+    pub fn end_record(&mut self, is_accepted: bool) {
+        if let Some(fields) = self.templates.grown_from.take()
+            && !is_accepted
+            && let Some(template) = self.templates.recent.first_mut()
         {
             template.row.truncate(fields);
         }
     }
 
     #[inline]
-    fn read<'a>(&mut self, bytes: &'a [u8], values: &mut Values<'a>) -> Result<Found, Malformed> {
-        self.templates.grown_from = None;
-        if self.predicts {
+    fn read<'a>(
+        &mut self,
+        bytes: &'a [u8],
+        settings: &ReaderSettings,
+        values: &mut Values<'a>,
+    ) -> Result<Found, Malformed> {
+        if settings.fast_paths {
             for at in 0..self.templates.recent.len() {
                 if let Some(found) =
-                    fast::read(&mut self.templates.recent[at], self.templates.envelopes, bytes, values)
+                    fast::read(&mut self.templates.recent[at], settings.envelopes, bytes, values)
                 {
                     if at > 0 {
                         self.templates.recent[..=at].rotate_right(1);
@@ -95,6 +102,6 @@ impl Reader {
             }
         }
         self.unpredicted += 1;
-        plain::read(&mut self.templates, bytes, values)
+        plain::read(&mut self.templates, settings.envelopes, bytes, values)
     }
 }

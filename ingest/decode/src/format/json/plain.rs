@@ -5,8 +5,7 @@ use serde_json::value::RawValue;
 
 use super::schema;
 use super::template::{Found, Object, Template, Templates};
-use crate::envelope::nested::{MemberKind, NestedEnvelope, Role};
-use crate::envelope::{self, Structure};
+use crate::envelope::{self, MemberKind, NestedEnvelope, Role, Structure};
 use crate::error::Malformed;
 use crate::format::reader::Values;
 use crate::json_text::{self, Members};
@@ -18,6 +17,7 @@ use crate::value::Value;
 #[cold]
 pub(super) fn read<'a>(
     templates: &mut Templates,
+    envelopes: bool,
     bytes: &'a [u8],
     values: &mut Values<'a>,
 ) -> Result<Found, Malformed> {
@@ -41,7 +41,7 @@ pub(super) fn read<'a>(
     match schema {
         Some((schema, payload)) => {
             let find = |template: &Template| template.head[template.schema.clone()] == *schema;
-            let template = templates.bring_forward(find, |envelopes| schema::template(schema, envelopes))?;
+            let template = templates.bring_forward(find, || schema::template(schema, envelopes))?;
             let offset = |part: &str| part.as_ptr().addr() - whole.as_ptr().addr();
             (template.head, template.schema) = match offset(schema) < offset(payload) {
                 true => (whole[..offset(payload)].into(), offset(schema)..offset(schema) + schema.len()),
@@ -50,10 +50,9 @@ pub(super) fn read<'a>(
         }
         None => {
             let member = |name: &str| last(&top, name).map_or(Value::Absent, json_text::classify);
-            let structure =
-                envelope::recognise("", templates.envelopes, &|name| MemberKind::of(member(name)));
+            let structure = envelope::recognise("", envelopes, &|name| MemberKind::of(member(name)));
             let find = |template: &Template| template.head.is_empty() && template.structure == structure;
-            templates.bring_forward(find, |_| Ok(Template::new(structure, Layout::without_schema())))?;
+            templates.bring_forward(find, || Ok(Template::new(structure, Layout::default())))?;
         }
     }
 

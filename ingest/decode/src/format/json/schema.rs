@@ -3,13 +3,11 @@
 use serde_json::Value as Json;
 
 use super::template::Template;
-use crate::envelope::nested::MemberKind;
-use crate::envelope::{self, Structure};
+use crate::envelope::{self, MemberKind, Structure};
 use crate::error::Malformed;
 use crate::layout::{Field, Layout};
 use crate::limits::MAX_COLUMNS;
-use crate::types::connect::describe_connect;
-use crate::types::kind::Kind;
+use crate::types::{Kind, describe_connect};
 
 pub(super) fn template(schema: &str, envelopes: bool) -> Result<Template, Malformed> {
     let schema: Json =
@@ -18,7 +16,7 @@ pub(super) fn template(schema: &str, envelopes: bool) -> Result<Template, Malfor
     let structure =
         envelope::recognise(name(&schema), envelopes, &|name| MemberKind::in_schema(member(name).is_some()));
     let row = match structure {
-        Structure::Control => return Ok(Template::new(structure, Layout::without_schema())),
+        Structure::Control => return Ok(Template::new(structure, Layout::default())),
         Structure::Nested(envelope) => {
             member(envelope.after).or(member(envelope.before)).unwrap_or(&Json::Null)
         }

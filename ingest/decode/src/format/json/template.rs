@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use super::tail::TailPattern;
-use crate::envelope::nested::{NestedEnvelope, Role};
-use crate::envelope::{self, Structure};
+use crate::envelope::{self, NestedEnvelope, Role, Structure};
 use crate::error::Malformed;
 use crate::json_text;
 use crate::layout::{Field, Layout};
 use crate::limits::MAX_CACHED_SCHEMAS;
 use crate::metadata::MetaField;
 use crate::simd::{self, BLOCK};
-use crate::types::kind::Kind;
+use crate::types::Kind;
 
 /// Of an envelope's and its source block's members, no more than this many are predicted.
 const MAX_META_FIELDS: usize = 128;
@@ -19,12 +18,11 @@ const MAX_META_FIELDS: usize = 128;
 /// What follows most names in a sparse row.
 pub(super) const NULL: &[u8] = b"null,";
 
+#[derive(Default)]
 pub(super) struct Templates {
     /// The latest first.
     #[allow(clippy::vec_box, reason = "they are large, and change places")]
     pub recent: Vec<Box<Template>>,
-    /// Whether an object that looks like an envelope is one.
-    pub envelopes: bool,
     /// How many fields the first template had before the last record added to them.
     pub grown_from: Option<usize>,
 }
@@ -38,6 +36,7 @@ pub(super) enum Found {
     Bare,
 }
 
+#[derive(Default)]
 pub(super) struct Template {
     /// All that comes before the payload, if the schema does. Else only the schema, if there is one.
     pub head: String,
@@ -53,6 +52,7 @@ pub(super) struct Template {
     pub tail: TailPattern,
 }
 
+#[derive(Default)]
 pub(super) struct Object {
     pub layout: Layout,
     pub names: Vec<Name>,
@@ -75,11 +75,11 @@ impl Templates {
     pub fn bring_forward(
         &mut self,
         find: impl Fn(&Template) -> bool,
-        make: impl FnOnce(bool) -> Result<Template, Malformed>,
+        make: impl FnOnce() -> Result<Template, Malformed>,
     ) -> Result<&mut Template, Malformed> {
         let template = match self.recent.iter().position(|template| find(template)) {
             Some(at) => self.recent.remove(at),
-            None => Box::new(make(self.envelopes)?),
+            None => Box::new(make()?),
         };
         self.recent.truncate(MAX_CACHED_SCHEMAS - 1);
         self.recent.insert(0, template);
@@ -89,23 +89,9 @@ impl Templates {
 
 impl Template {
     pub fn new(structure: Structure, layout: Layout) -> Self {
-        let empty = || Object::new(Layout::without_schema());
-        let (head, schema, roles, source_fields, tail) = Default::default();
-        Self {
-            head,
-            schema,
-            structure,
-            has_usual_images: matches!(
-                structure,
-                Structure::Nested(NestedEnvelope { before: "before", after: "after", .. })
-            ),
-            row: Object::new(layout),
-            envelope: empty(),
-            roles,
-            source: empty(),
-            source_fields,
-            tail,
-        }
+        let has_usual_images =
+            matches!(structure, Structure::Nested(NestedEnvelope { before: "before", after: "after", .. }));
+        Self { structure, has_usual_images, row: Object::new(layout), ..Self::default() }
     }
 
     pub fn learn_envelope_member(&mut self, envelope: &NestedEnvelope, name: &str) -> Role {
