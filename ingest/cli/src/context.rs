@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use snowsink_engine::Route;
-use snowsink_ops::{Deployment, TableRouter};
-use snowsink_snowflake::{Connection, ObjectName, Session};
-use snowsink_tables::{Ddl, TableSpec};
+use snowsink_ops::Deployment;
+use snowsink_snowflake::{Connection, Session};
+use snowsink_tables::Ddl;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::config::{Config, Overrides, Routing};
-use crate::usage::usage;
+use crate::config::{Config, Overrides};
+use crate::logging::usage;
 
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "target", required = true, multiple = true)]
@@ -25,23 +24,17 @@ pub struct TargetArgs {
 }
 
 pub struct Context {
-    pub deployment: Deployment,
-    /// Before `runtime`, which it needs in order to shut down.
+    deployment: Deployment,
+    /// Before the runtime, which it needs in order to shut down.
     _emulator: Option<local::Running>,
-    pub runtime: Runtime,
+    _runtime: Runtime,
 }
 
-impl TableRouter for Routing {
-    fn route_to(&self, table: &ObjectName) -> Route {
-        Routing::route_to(self, table)
-    }
+impl std::ops::Deref for Context {
+    type Target = Deployment;
 
-    fn configured_tables(&self) -> Vec<ObjectName> {
-        Routing::configured_tables(self)
-    }
-
-    fn default_spec(&self) -> TableSpec {
-        Routing::default_spec(self)
+    fn deref(&self) -> &Deployment {
+        &self.deployment
     }
 }
 
@@ -95,7 +88,7 @@ impl TargetArgs {
             session,
             runtime: runtime.handle().clone(),
         };
-        Ok(Context { deployment, _emulator: emulator, runtime })
+        Ok(Context { deployment, _emulator: emulator, _runtime: runtime })
     }
 
     /// For commands that read no topics.

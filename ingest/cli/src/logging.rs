@@ -1,17 +1,17 @@
-//! Logs go to standard error, above the progress bar if there is one.
+//! Standard error: logs, the progress bar below them, and the error that ends a command.
 
 use std::io::{IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
 
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tokio::runtime::Handle;
 use tracing_subscriber::EnvFilter;
-
-use crate::usage::usage;
 
 const LEVEL_VARIABLE: &str = "SNOWSINK_LOG";
 
 /// Draws only when standard error is a terminal.
-pub static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
 #[derive(clap::Args)]
@@ -65,6 +65,39 @@ pub fn tell(text: &str) {
     }
 }
 
-pub fn last_words(error: &str) {
+pub fn tell_error(error: &str) {
     if is_json() { tracing::error!("{error}") } else { tell(&format!("error: {error}")) }
+}
+
+/// Bad usage or configuration, which exits with 2 where any other failure exits with 1.
+pub fn usage(problem: impl std::fmt::Display) -> anyhow::Error {
+    snowsink_ops::Error::Usage(problem.to_string()).into()
+}
+
+/// Shows a bar while `work` runs, and has `update` fill it in five times a second.
+pub fn with_progress<T>(
+    runtime: &Handle,
+    is_finite: bool,
+    mut update: impl FnMut(&ProgressBar) + Send + 'static,
+    work: impl FnOnce() -> T,
+) -> T {
+    let template = if is_finite {
+        "{elapsed_precise} [{bar:30}] {percent:>3}% {msg}"
+    } else {
+        "{elapsed_precise} {spinner} {msg}"
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
+    let bar =
+        if is_json() { ProgressBar::hidden() } else { PROGRESS.add(ProgressBar::new(1).with_style(style)) };
+    let drawn = bar.clone();
+    let drawing = runtime.spawn(async move {
+        loop {
+            update(&drawn);
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    });
+    let outcome = work();
+    drawing.abort();
+    bar.finish_and_clear();
+    outcome
 }

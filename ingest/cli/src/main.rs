@@ -3,18 +3,15 @@
 mod commands;
 mod config;
 mod context;
-mod export;
-mod listen;
-mod listing;
 mod logging;
 mod monitoring;
 mod output;
 mod source;
-mod usage;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use snowsink_ops::Error;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,12 +22,14 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     // As in `snowsink sql … | head`. Commands with work left to do write to `output::Stdout`, which hides this.
-    if error
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-    {
+    let printing = if let Some(Error::Output(error)) = error.downcast_ref() {
+        Some(error)
+    } else {
+        error.downcast_ref()
+    };
+    if printing.is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    logging::last_words(&format!("{error:#}"));
-    ExitCode::from(if usage::is_usage(&error) { 2 } else { 1 })
+    logging::tell_error(&format!("{error:#}"));
+    ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Usage(_))) { 2 } else { 1 })
 }

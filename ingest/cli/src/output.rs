@@ -1,9 +1,11 @@
-//! Tables and numbers for people.
+//! Standard output: tables and numbers for people, and JSON for programs.
 
 use std::io::{self, ErrorKind, Write};
 
 use comfy_table::Table;
 use comfy_table::presets::UTF8_FULL_CONDENSED;
+use serde::Serialize;
+use serde_json::{Value, json};
 use snowsink_snowflake::Rows;
 
 /// Standard output for a command that must do its work, and exit as that went, even if nobody reads on.
@@ -46,4 +48,38 @@ pub fn printable(text: &str) -> String {
 
 pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    /// One JSON array of objects.
+    Json,
+    /// One JSON object for each row.
+    Jsonl,
+}
+
+/// `header` names the fields of each row that are printed.
+pub fn listing<const N: usize>(format: Format, header: [&str; N], rows: &[impl Serialize]) -> io::Result<()> {
+    let rows: Vec<_> =
+        rows.iter().map(|row| json!(row)).map(|mut row| header.map(|name| row[name].take())).collect();
+    let text = |cell: &Value| match cell {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let object = |row: &[Value; N]| Value::from_iter(header.into_iter().zip(row.iter().cloned()));
+    let mut out = io::BufWriter::new(Stdout);
+    match format {
+        Format::Table => writeln!(out, "{}", table(&header, rows.iter().map(|row| row.iter().map(text))))?,
+        Format::Json => writeln!(out, "{:#}", Value::from_iter(rows.iter().map(object)))?,
+        Format::Jsonl => rows.iter().try_for_each(|row| writeln!(out, "{}", object(row)))?,
+    }
+    out.flush()
+}
+
+/// A closed pipe must not change the exit code of a check, or keep it from tidying up, so failing to print is no error.
+pub fn say(text: &str) {
+    _ = writeln!(io::stdout(), "{text}");
 }

@@ -1,14 +1,16 @@
-//! The flags that choose Kafka or a dump, for commands that read the source without running the sink.
+//! The flags of the commands that read Kafka, a dump or an export without running the sink.
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use snowsink_engine::source::Topics;
 use snowsink_engine::source::dump::Dump;
 use snowsink_ops::Source;
 
 use crate::config::{Config, Overrides};
-use crate::usage::usage;
+use crate::context::TargetArgs;
+use crate::logging::usage;
+use crate::output::Format;
 
 #[derive(clap::Args)]
 #[group(id = "source")]
@@ -26,6 +28,17 @@ pub struct SampleArgs {
     /// How many records to read at each end of each Kafka partition.
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     pub sample: u32,
+}
+
+// For the commands that look at the source and Snowflake together, and print a listing.
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    pub target: TargetArgs,
+    #[command(flatten)]
+    pub source: SourceArgs,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
 }
 
 impl SourceArgs {
@@ -56,4 +69,13 @@ impl SourceArgs {
         let all = self.from.is_some() && !config.topics_are_chosen;
         Ok(if all { Topics::default() } else { config.kafka.topics.clone() })
     }
+}
+
+pub fn require_exports(files: &[PathBuf]) -> Result<()> {
+    for file in files.iter().filter(|file| file.as_os_str() != "-") {
+        let name = file.display();
+        ensure!(file.exists(), usage(format!("there is no file {name}")));
+        ensure!(!file.is_dir(), usage(format!("{name} is a folder; name its files, as in {name}/*.parquet")));
+    }
+    Ok(())
 }

@@ -6,8 +6,6 @@ use snowsink_engine::source::SourceError;
 use snowsink_engine::{Fault, TopicPartition};
 use snowsink_tables::DdlError;
 
-use crate::export::ExportError;
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,9 +28,12 @@ pub enum Error {
     #[error(transparent)]
     Channel(#[from] Fault),
     #[error(transparent)]
-    Export(#[from] ExportError),
-    #[error(transparent)]
     Source(#[from] SourceError),
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    Parquet(std::path::PathBuf, parquet::errors::ParquetError),
+    /// The caller could not print what it was handed.
+    #[error(transparent)]
+    Output(#[from] std::io::Error),
     #[error("{context}: {cause}")]
     Context { context: String, cause: Box<Error> },
     #[error("interrupted")]

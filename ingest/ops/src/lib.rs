@@ -1,23 +1,25 @@
 //! What snowsink does beside streaming. Each operation returns a report, and prints nothing.
 //!
-//! An operation works on a [`Deployment`], and reads Kafka or a dump through [`Source::scan`].
+//! An operation works on a [`Deployment`], and reads Kafka or a dump through a [`Source`].
 
 pub mod backfill;
 pub mod check;
 pub mod dead_letters;
+pub mod decode;
 mod deployment;
 mod error;
-pub mod export;
+mod export;
 pub mod offsets;
+mod plan;
 mod position;
-mod retry;
-pub mod sample;
+mod sample;
 mod scanner;
 mod source;
 pub mod status;
 pub mod verify;
 
-pub use deployment::{Deployment, TABLES_AT_ONCE, TableRouter};
+pub use deployment::{Deployment, TableRouter};
 pub use error::Error;
-pub use scanner::{OwnedRecord, RecordDecoder};
-pub use source::{Partition, Source, Topic};
+pub use export::ExportOptions;
+pub use plan::plan;
+pub use source::Source;

@@ -7,9 +7,8 @@ use snowsink_engine::{
 use snowsink_snowflake::{ChannelStatus, Opened, Remedy};
 use snowsink_tables::TableSpec;
 
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, with_retry};
 use crate::error::{Error, Result};
-use crate::retry::with_retry;
 use crate::source::Topic;
 
 #[derive(Default)]

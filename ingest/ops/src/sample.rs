@@ -8,14 +8,14 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use snowsink_decode::{Column, DecodeError, Decoder, Key, Shape};
+use snowsink_decode::{Column, DecodeError, Decoder, Shape};
 use snowsink_engine::{Route, TopicPartition};
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::Ddl;
 
 use crate::deployment::{Deployment, TABLES_AT_ONCE};
 use crate::error::{Error, Result};
-use crate::scanner::{OwnedRecord, RecordDecoder};
+use crate::scanner::{OwnedRecord, RecordDecoder, add_columns};
 use crate::source::{Partition, Source, Topic};
 
 /// The rows are thrown away, so this only bounds the memory of hundreds of decoders.
@@ -170,11 +170,7 @@ impl TableSample {
         if batch.rows.num_rows() == 0 {
             return;
         }
-        for column in &batch.shape.columns {
-            if !self.shape.columns.iter().any(|known| known.name == column.name) {
-                self.shape.columns.push(column.clone());
-            }
-        }
+        add_columns(&mut self.shape, &batch.shape);
         let doubts =
             batch.shape.traits.doubts.keys().filter(|it| !self.shape.traits.doubts.contains_key(*it));
         self.warnings.extend(doubts.map(|cause| format!("the table will be in doubt: {cause}")));
@@ -183,9 +179,6 @@ impl TableSample {
             if !self.shape.schemas.contains(schema) {
                 self.shape.schemas.push(schema.clone());
             }
-        }
-        if batch.shape.key != Key::Unknown {
-            self.shape.key = batch.shape.key.clone();
         }
     }
 }

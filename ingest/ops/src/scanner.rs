@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
-use snowsink_decode::{Column, DecodeError, Decoder, Origin};
+use snowsink_decode::{Column, DecodeError, Decoder, Key, Origin, Shape};
 use snowsink_engine::source::dump::{Dump, OwnedHeaders};
 use snowsink_engine::source::kafka::{Fetcher, KafkaSettings};
 use snowsink_engine::source::{Item, RecordSource};
@@ -26,11 +26,11 @@ type Ranges<'a> = Vec<(&'a TopicPartition, Range<i64>)>;
 impl Source {
     /// Visits the records in these ranges, which are read together and must be of different partitions. Each
     /// partition's records come in order, until `visit` breaks off that partition.
-    pub fn scan<'a, E: From<Error>>(
+    pub(crate) fn scan<'a>(
         &self,
         ranges: impl IntoIterator<Item = (&'a Partition, Range<i64>)>,
-        mut visit: impl FnMut(OwnedRecord) -> Result<ControlFlow<()>, E>,
-    ) -> Result<(), E> {
+        mut visit: impl FnMut(OwnedRecord) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
         let available = |(partition, range): (&'a Partition, Range<i64>)| {
             (&partition.at, range.start.max(partition.earliest)..range.end.min(partition.end))
         };
@@ -45,7 +45,7 @@ impl Source {
 
     /// How many partitions a long scan should read together. One pass over a dump serves all its partitions,
     /// and Kafka's are read in turn to bound the memory.
-    pub fn partitions_per_scan(&self) -> usize {
+    pub(crate) fn partitions_per_scan(&self) -> usize {
         if self.is_dump() { usize::MAX } else { 1 }
     }
 
@@ -74,15 +74,15 @@ impl Source {
     }
 }
 
-fn scan_dump<E: From<Error>>(
+fn scan_dump(
     dump: &Dump,
     ranges: Ranges<'_>,
-    visit: &mut impl FnMut(OwnedRecord) -> Result<ControlFlow<()>, E>,
-) -> Result<(), E> {
+    visit: &mut impl FnMut(OwnedRecord) -> Result<ControlFlow<()>>,
+) -> Result<()> {
     let mut open: HashMap<_, _> = ranges.into_iter().map(|(at, range)| (at.clone(), range)).collect();
-    let mut reader = dump.read().map_err(Error::input)?;
+    let mut reader = dump.read()?;
     while !open.is_empty()
-        && let Some(record) = reader.next_record().map_err(Error::input)?
+        && let Some(record) = reader.next_record()?
     {
         let at = record.at.clone();
         if open.get(&at).is_some_and(|range| range.contains(&record.offset)) && visit(record)?.is_break() {
@@ -93,17 +93,17 @@ fn scan_dump<E: From<Error>>(
 }
 
 /// A partition whose records expire ends early. That is reported once the others have been read.
-fn scan_kafka<E: From<Error>>(
+fn scan_kafka(
     settings: &KafkaSettings,
     ranges: Ranges<'_>,
-    visit: &mut impl FnMut(OwnedRecord) -> Result<ControlFlow<()>, E>,
-) -> Result<(), E> {
+    visit: &mut impl FnMut(OwnedRecord) -> Result<ControlFlow<()>>,
+) -> Result<()> {
     let (wake, woken) = std::sync::mpsc::sync_channel(1);
-    let mut fetcher = Fetcher::new(settings, move || _ = wake.try_send(())).map_err(Error::input)?;
+    let mut fetcher = Fetcher::new(settings, move || _ = wake.try_send(()))?;
     // The offsets that are still to be read, by the fetcher's id for the partition.
     let mut open: BTreeMap<_, _> = ranges.into_iter().enumerate().collect();
     for (id, (at, range)) in &open {
-        fetcher.start(*id, at, Some(range.start)).map_err(Error::input)?;
+        fetcher.start(*id, at, Some(range.start))?;
     }
     let (mut heard, mut expired, mut failure) = (Instant::now(), None, None);
     loop {
@@ -132,7 +132,7 @@ fn scan_kafka<E: From<Error>>(
                 Item::Record(record, ..) => range.start = range.start.max(record.offset),
                 Item::CaughtUp { .. } => range.start = range.end,
                 Item::OutOfRange => (expired, range.start) = (Some((*at).clone()), range.end),
-                Item::Broken(reason) => failure = Some(Error::Input(format!("{at}: {reason}")).into()),
+                Item::Broken(reason) => failure = Some(Error::Input(format!("{at}: {reason}"))),
             }
             // After the visit, whose time is not Kafka's.
             heard = Instant::now();
@@ -140,17 +140,15 @@ fn scan_kafka<E: From<Error>>(
         if let Some(failure) = failure.take() {
             return Err(failure);
         }
-        let more = more.map_err(Error::input)?;
+        let more = more?;
         open.values().filter(|(_, range)| range.is_empty()).for_each(|(at, _)| fetcher.stop(at));
         open.retain(|_, (_, range)| !range.is_empty());
         let Some((at, range)) = open.values().next() else {
-            return expired.map_or(Ok(()), |at| Err(Error::Expired(at).into()));
+            return expired.map_or(Ok(()), |at| Err(Error::Expired(at)));
         };
         if heard.elapsed() > FETCH_TIMEOUT {
             let fix = "check that its leader's advertised address can be reached";
-            return Err(
-                Error::Input(format!("Kafka does not send offset {} of {at}; {fix}", range.start)).into()
-            );
+            return Err(Error::Input(format!("Kafka does not send offset {} of {at}; {fix}", range.start)));
         }
         if !more {
             _ = woken.recv_timeout(Duration::from_millis(200));
@@ -184,5 +182,17 @@ impl RecordDecoder {
     /// Returns how many rows the record made.
     pub fn push(&mut self, record: &OwnedRecord) -> Result<usize, DecodeError> {
         self.registry.push(&self.runtime, &mut self.decoder, &record.as_record())
+    }
+}
+
+/// Adds the columns of a batch that are new to `all`, and takes its key if it has one.
+pub fn add_columns(all: &mut Shape, batch: &Shape) {
+    for column in &batch.columns {
+        if all.columns.iter().all(|known| known.name != column.name) {
+            all.columns.push(column.clone());
+        }
+    }
+    if batch.key != Key::Unknown {
+        all.key = batch.key.clone();
     }
 }

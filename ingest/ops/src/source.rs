@@ -30,10 +30,10 @@ pub struct Partition {
 
 impl Source {
     pub fn kafka(settings: &KafkaSettings, group: &str) -> Result<Self> {
-        Ok(Self::Kafka(Cluster::new(settings, group).map_err(Error::input)?, settings.clone()))
+        Ok(Self::Kafka(Cluster::new(settings, group)?, settings.clone()))
     }
 
-    pub fn is_dump(&self) -> bool {
+    pub(crate) fn is_dump(&self) -> bool {
         matches!(self, Self::Dump(_))
     }
 
@@ -42,14 +42,18 @@ impl Source {
         match self {
             Self::Kafka(cluster, _) => kafka_topics(cluster, wanted),
             Self::Dump(dump) => {
-                let ends = dump.ends(wanted).map_err(Error::input)?;
+                let ends = dump.ends(wanted)?;
                 by_topic(&Offsets::new(), ends, HashMap::new(), |_| Ok(LogIdentity::dump()))
             }
         }
     }
 
     /// Those of them that go to tables. A pattern may match the topic of the dead letters, which does not.
-    pub fn topics_for_tables(&self, wanted: &Topics, dead_letters: Option<&str>) -> Result<Vec<Topic>> {
+    pub(crate) fn topics_for_tables(
+        &self,
+        wanted: &Topics,
+        dead_letters: Option<&str>,
+    ) -> Result<Vec<Topic>> {
         let mut topics = self.topics(wanted)?;
         topics.retain(|topic| dead_letters != Some(&topic.name));
         Ok(topics)
@@ -57,7 +61,7 @@ impl Source {
 
     pub(crate) fn topic(&self, name: &str) -> Result<Option<Topic>> {
         let all = match self {
-            Self::Kafka(..) => self.topics(&Topics::new([name]).map_err(Error::input)?)?,
+            Self::Kafka(..) => self.topics(&Topics::new([name])?)?,
             Self::Dump(_) => self.topics(&Topics::default())?,
         };
         Ok(all.into_iter().find(|topic| topic.name == name))
@@ -65,23 +69,19 @@ impl Source {
 }
 
 fn kafka_topics(cluster: &Cluster, wanted: &Topics) -> Result<Vec<Topic>> {
-    let partitions = cluster.partitions(wanted).map_err(Error::input)?;
+    let partitions = cluster.partitions(wanted)?;
     let mut names: Vec<&str> = partitions.iter().map(|at| &*at.topic).collect();
     names.dedup();
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let described = cluster.describe(&names).map_err(Error::input)?;
+    let described = cluster.describe(&names)?;
     let identity = |name: &str| match described.get(name) {
-        Some(metadata) => metadata.clone().map(|(identity, _)| identity).map_err(Error::input),
+        Some(metadata) => Ok(metadata.clone()?.0),
         None => Err(Error::Input(format!("the topic {name} was just deleted; try again"))),
     };
-    by_topic(
-        &cluster.beginnings(&partitions).map_err(Error::input)?,
-        cluster.ends(&partitions).map_err(Error::input)?,
-        cluster.group_offsets(&partitions).map_err(Error::input)?,
-        identity,
-    )
+    let (beginnings, ends) = (cluster.beginnings(&partitions)?, cluster.ends(&partitions)?);
+    by_topic(&beginnings, ends, cluster.group_offsets(&partitions)?, identity)
 }
 
 fn by_topic(

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
-use snowsink_ops::backfill::{Backfill, FileReport, Progress};
+use snowsink_ops::ExportOptions;
+use snowsink_ops::backfill::{self, FileReport, Progress};
 
-use super::named;
-use super::run::progress_bar;
-use crate::config::Overrides;
 use crate::context::TargetArgs;
-use crate::export::ExportArgs;
 use crate::logging;
 use crate::output::{self, count};
+use crate::source::require_exports;
 
 /// How often progress is logged where no bar can be drawn.
 const LOG_EVERY: Duration = Duration::from_secs(10);
@@ -34,32 +32,25 @@ pub struct Args {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    export: ExportArgs,
+    export: ExportOptions,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let options = args.export.options(&args.files)?;
-    let config = args.target.load(&Overrides::default())?;
-    let (context, began) = (args.target.open(&config)?, Instant::now());
-    let target = Arc::new(context.deployment.target()?);
-    let route = named::route(&config.routing, &context.deployment, &args.table)?;
-    let backfill = Backfill { target, route, options, again: args.again, progress: Arc::default() };
+    require_exports(&args.files)?;
+    let (context, began) = (args.target.context()?, Instant::now());
+    context.sign_in()?;
+    let (route, progress) = (context.route_to(&args.table)?, Arc::<Progress>::default());
+    let load = || backfill::run(&context, &route, &args.files, &args.export, args.again, &progress);
+    let reports = logging::with_progress(&context.runtime, true, updater(progress.clone()), load).map_err(
+        |problem| {
+            let is_partial = progress.rows_done.load(Relaxed) > 0 && !progress.is_refreshing.load(Relaxed);
+            let hint =
+                if is_partial { "\nSome rows are loaded. The same command goes on after them" } else { "" };
+            anyhow!("{problem}{hint}")
+        },
+    )?;
 
-    let bar = progress_bar(true)?;
-    let drawing = context.runtime.spawn(draw(bar.clone(), backfill.progress.clone()));
-    let outcome = backfill.run(context.runtime.handle(), &args.files);
-    drawing.abort();
-    bar.finish_and_clear();
-    let Progress { rows_done, is_refreshing, .. } = &*backfill.progress;
-    let reports =
-        outcome.map_err(|problem| match rows_done.load(Relaxed) > 0 && !is_refreshing.load(Relaxed) {
-            true => {
-                Error::msg(format!("{problem}\nSome rows are loaded. The same command goes on after them"))
-            }
-            false => Error::msg(problem),
-        })?;
-
-    let changelog = backfill.route.spec.changelog();
+    let changelog = route.spec.changelog();
     if !logging::is_json() {
         logging::tell(&table(&reports));
     }
@@ -81,9 +72,9 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn draw(bar: ProgressBar, progress: Arc<Progress>) {
+fn updater(progress: Arc<Progress>) -> impl FnMut(&ProgressBar) {
     let mut logged = Instant::now();
-    loop {
+    move |bar| {
         let (done, rows) = (progress.rows_done.load(Relaxed), progress.rows.load(Relaxed));
         let message = match (progress.is_loading.load(Relaxed), progress.is_refreshing.load(Relaxed)) {
             (false, _) => "checking the files".into(),
@@ -97,7 +88,6 @@ async fn draw(bar: ProgressBar, progress: Arc<Progress>) {
         bar.set_length(rows.max(1));
         bar.set_position(done);
         bar.set_message(message);
-        tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }
 

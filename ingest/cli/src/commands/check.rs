@@ -1,7 +1,5 @@
 //! `snowsink check`
 
-use std::io::Write;
-
 use anyhow::{Result, ensure};
 use snowsink_ops::check::{self, Entry, Level, Report};
 
@@ -27,8 +25,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let config = args.target.load(&args.source.overrides)?;
     let source = args.source.open_with_topics(&config)?;
-    let context = args.target.open(&config)?;
-    let (deployment, mut report) = (&context.deployment, Report::new(print));
+    let (deployment, mut report) = (&args.target.open(&config)?, Report::new(print));
     let checked =
         check::run(deployment, source.as_ref(), args.sampling.sample, config.topics_are_chosen, &mut report);
     if let Some(names) = &args.probe {
@@ -55,7 +52,6 @@ fn print(entry: Entry<'_>) {
     }
 }
 
-/// A closed pipe must neither change the exit code nor keep scratch objects from being dropped.
 fn say(line: &str) {
-    _ = writeln!(std::io::stdout(), "{}", output::printable(&line.replace('\n', " ")));
+    output::say(&output::printable(&line.replace('\n', " ")));
 }

@@ -1,13 +1,15 @@
 //! `snowsink dead-letters`
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
+use snowsink_engine::Router;
 use snowsink_engine::source::Topics;
-use snowsink_ops::dead_letters::{self, Letter, Listed, Outcome};
+use snowsink_ops::dead_letters::{self, Letter, Outcome};
 
-use super::common::Common;
 use crate::config::Config;
-use crate::{listing, logging};
+use crate::logging;
+use crate::output::listing;
+use crate::source::Common;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -47,27 +49,30 @@ fn chosen_topics<'a>(args: &Common, config: &'a Config) -> Option<&'a Topics> {
     (!args.source.overrides.topics.is_empty()).then_some(&config.kafka.topics)
 }
 
+/// Each listing prints some of these fields.
+fn row(config: &Config, letter: &Letter, state: &str, reason: Option<&String>) -> Value {
+    json!({
+        "table": config.routing.route(&letter.at.topic).spec.table.name,
+        "topic": *letter.at.topic,
+        "partition": letter.at.partition,
+        "offset": letter.offset,
+        "epoch": letter.epoch,
+        "state": state,
+        "has_payload": letter.has_payload(),
+        "reason": reason,
+    })
+}
+
 fn list(args: &Common, all: bool) -> Result<()> {
     let config = args.target.load(&args.source.overrides)?;
-    let context = args.target.open(&config)?;
-    context.deployment.sign_in()?;
-    let listed = dead_letters::list(&context.deployment, chosen_topics(args, &config))?;
-    let row = |Listed { letter, table, has_landed }: &Listed| {
-        json!({
-            "table": table.name,
-            "topic": *letter.at.topic,
-            "partition": letter.at.partition,
-            "offset": letter.offset,
-            "epoch": letter.epoch,
-            "state": if *has_landed { "landed" } else { "waiting" },
-            "has_payload": letter.has_payload(),
-            "reason": letter.reason,
-        })
+    let listed = dead_letters::list(&*args.target.open(&config)?, chosen_topics(args, &config))?;
+    let row = |(letter, has_landed): &(Letter, bool)| {
+        row(&config, letter, if *has_landed { "landed" } else { "waiting" }, Some(&letter.reason))
     };
-    let rows: Vec<_> = listed.iter().filter(|it| all || !it.has_landed).map(row).collect();
+    let rows: Vec<_> = listed.iter().filter(|(_, has_landed)| all || !has_landed).map(row).collect();
     let header = ["table", "topic", "partition", "offset", "epoch", "state", "has_payload", "reason"];
-    listing::print(args.format, header, &rows)?;
-    let landed = listed.iter().filter(|it| it.has_landed).count();
+    listing(args.format, header, &rows)?;
+    let landed = listed.iter().filter(|(_, has_landed)| *has_landed).count();
     logging::tell(&format!("{} dead letter(s) waiting, {landed} landed since", listed.len() - landed));
     Ok(())
 }
@@ -76,28 +81,18 @@ fn replay(args: &Common) -> Result<()> {
     let config = args.target.load(&args.source.overrides)?;
     let context = args.target.open(&config)?;
     let source = args.source.open_if_given(&config)?;
-    let report = dead_letters::replay(&context.deployment, source.as_ref(), chosen_topics(args, &config))?;
-    let row = |(Letter { at, offset, epoch, .. }, outcome): &(Letter, Outcome)| {
-        let (state, reason) = match outcome {
-            Outcome::Replayed => ("replayed", None),
-            Outcome::LandedBefore => ("landed", None),
-            Outcome::NoRow => ("no row", None),
-            Outcome::Waiting(reason) => ("waiting", Some(reason)),
-        };
-        json!({
-            "topic": *at.topic,
-            "partition": at.partition,
-            "offset": offset,
-            "epoch": epoch,
-            "state": state,
-            "reason": reason,
-        })
+    let report = dead_letters::replay(&context, source.as_ref(), chosen_topics(args, &config))?;
+    let row = |(letter, outcome): &(Letter, Outcome)| match outcome {
+        Outcome::Replayed => row(&config, letter, "replayed", None),
+        Outcome::LandedBefore => row(&config, letter, "landed", None),
+        Outcome::NoRow => row(&config, letter, "no row", None),
+        Outcome::Waiting(reason) => row(&config, letter, "waiting", Some(reason)),
     };
     let mut rows: Vec<_> = report.outcomes.iter().map(row).collect();
     let [replayed, landed, no_row, waiting] = ["replayed", "landed", "no row", "waiting"]
         .map(|state| rows.iter().filter(|row| row["state"] == state).count());
     rows.retain(|row| row["state"] != "landed");
-    listing::print(args.format, ["topic", "partition", "offset", "epoch", "state", "reason"], &rows)?;
+    listing(args.format, ["topic", "partition", "offset", "epoch", "state", "reason"], &rows)?;
     logging::tell(&format!(
         "{replayed} replayed, {landed} landed before, {no_row} make no row, {waiting} still waiting"
     ));

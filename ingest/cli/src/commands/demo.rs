@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::mocking::MockCluster;
@@ -22,8 +22,6 @@ const EVENTS: &[u8] = include_bytes!("../../demo/events.jsonl.zst");
 const PARTITIONS: i32 = 3;
 /// Its records have no key, so only one partition keeps them in order.
 const KEYLESS_TOPIC: &str = "shop.public.page_views";
-const TABLES: [&str; 4] = ["CUSTOMERS", "ORDERS", "ORDER_ITEMS", "PAGE_VIEWS"];
-const BUSY_ORDERS: &str = "SELECT ID FROM ORDERS_APPEND GROUP BY ID ORDER BY COUNT(*) DESC, ID LIMIT 3";
 
 pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
@@ -42,31 +40,11 @@ pub fn run() -> Result<()> {
         topics: vec!["^shop".into()],
         ..Overrides::default()
     };
-    let context = target.open(&target.load(&overrides)?)?;
-    super::run::sink(&context, Input::Kafka { once: true }, None)?;
-
-    let counts = TABLES.map(|table| {
-        format!(
-            "SELECT '{table}' AS NAME, (SELECT COUNT(*) FROM {table}_APPEND) AS CHANGELOG_ROWS, \
-             (SELECT COUNT(*) FROM {table}) AS CURRENT_ROWS"
-        )
-    });
-    let columns = "ID, STATUS, TOTAL";
-    let views = [
-        ("Each source table became a changelog and a current-state table:", counts.join(" UNION ALL ")),
-        (
-            "The changelog ORDERS_APPEND, for the three orders that changed most:",
-            format!(
-                "SELECT __OP, {columns}, __PARTITION, __OFFSET FROM ORDERS_APPEND WHERE ID IN ({BUSY_ORDERS}) ORDER BY ID, __OFFSET"
-            ),
-        ),
-        (
-            "The current state in ORDERS, for the same orders:",
-            format!("SELECT {columns} FROM ORDERS WHERE ID IN ({BUSY_ORDERS}) ORDER BY ID"),
-        ),
-    ];
-    for (title, query) in views {
-        let rows = context.runtime.block_on(context.deployment.sql.execute(&query))?;
+    let config = target.load(&overrides)?;
+    let context = target.open(&config)?;
+    super::run::sink(&context, &config, Input::Kafka { once: true }, None)?;
+    for (title, query) in snowsink_tables::queries::demo::views() {
+        let rows = context.block_on(context.sql.execute(&query))?;
         writeln!(output::Stdout, "\n{title}\n{}", output::result_table(&rows))?;
     }
     logging::tell(
@@ -80,9 +58,9 @@ fn produce(kafka: &MockCluster<'_, DefaultProducerContext>, dump: &Path) -> Resu
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", kafka.bootstrap_servers()).set("compression.type", "zstd");
     let producer: BaseProducer = config.set("max.in.flight", "1").create()?;
-    let mut reader = DumpReader::open(dump, dump).map_err(|error| anyhow!(error))?;
+    let mut reader = DumpReader::open(dump, dump)?;
     let (mut topics, mut produced) = (HashSet::new(), 0);
-    while let Some(event) = reader.next_record().map_err(|error| anyhow!(error))? {
+    while let Some(event) = reader.next_record()? {
         let topic = &*event.at.topic;
         if topics.insert(event.at.topic.clone()) {
             kafka.create_topic(topic, if topic == KEYLESS_TOPIC { 1 } else { PARTITIONS }, 1)?;

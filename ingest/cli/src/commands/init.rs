@@ -6,13 +6,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use snowsink_ops::TableRouter;
 use snowsink_snowflake::quote::resolve;
 use snowsink_snowflake::{Account, PrivateKey};
 use snowsink_tables::queries::grants;
 
 use crate::config::{Config, Overrides};
-use crate::logging;
-use crate::usage::usage;
+use crate::logging::{self, usage};
 
 const CONFIG_FILE: &str = "snowsink.toml";
 const PRIVATE_KEY_FILE: &str = "rsa_key.p8";

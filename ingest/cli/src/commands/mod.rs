@@ -2,29 +2,27 @@
 
 mod backfill;
 mod check;
-mod clear_doubt;
-mod common;
-mod completions;
 mod dead_letters;
 mod decode;
 #[cfg(feature = "emulator")]
 mod demo;
-mod drop;
 #[cfg(feature = "emulator")]
 mod emulator;
 mod init;
-mod named;
 mod offsets;
 mod plan;
-mod rebuild;
 mod run;
 mod sql;
 mod status;
+mod tables;
 mod verify;
+
+use std::io::Write;
 
 use clap::{CommandFactory, Parser};
 
 use crate::logging;
+use crate::source::Common;
 
 /// Streams Debezium change events from Kafka into Snowflake, exactly once.
 #[derive(Parser)]
@@ -50,17 +48,30 @@ pub enum Command {
     /// Run the sink.
     Run(run::Args),
     /// Show each table's positions, lag and current state, without opening a channel.
-    Status(status::Args),
+    #[command(mut_arg("format", |format| format.help("As a table for people, or as JSON")))]
+    Status(Common),
     /// Load an export of a source table, Parquet or CSV, beside a running sink.
     Backfill(backfill::Args),
     /// Compare Kafka with the changelogs, and the current state with its changelog or an export.
     Verify(verify::Args),
     /// Make current-state tables anew from their changelogs.
-    Rebuild(rebuild::Args),
+    Rebuild {
+        #[command(flatten)]
+        args: tables::Args,
+        /// Rebuild even if the table has rows that its changelog no longer has. They are lost.
+        #[arg(long)]
+        accept_loss: bool,
+    },
     /// Take tables out of doubt, once they are known to equal the source.
-    ClearDoubt(clear_doubt::Args),
+    ClearDoubt(tables::Args),
     /// Drop tables with all their objects, after asking.
-    Drop(drop::Args),
+    Drop {
+        #[command(flatten)]
+        args: tables::Args,
+        /// Do not ask.
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Show where each partition stands, set that, or import it from another sink.
     Offsets(offsets::Args),
     /// List the records that could not become rows, or replay them after a fix.
@@ -73,7 +84,7 @@ pub enum Command {
     #[cfg(feature = "emulator")]
     Emulator(emulator::Args),
     /// Print a script that completes commands in a shell.
-    Completions(completions::Args),
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -88,16 +99,21 @@ impl Command {
             Self::Status(args) => status::run(args),
             Self::Backfill(args) => backfill::run(args),
             Self::Verify(args) => verify::run(args),
-            Self::Rebuild(args) => rebuild::run(args),
-            Self::ClearDoubt(args) => clear_doubt::run(args),
-            Self::Drop(args) => drop::run(args),
+            Self::Rebuild { args, accept_loss } => tables::rebuild(args, accept_loss),
+            Self::ClearDoubt(args) => tables::clear_doubt(args),
+            Self::Drop { args, yes } => tables::drop(args, yes),
             Self::Offsets(args) => offsets::run(args),
             Self::DeadLetters(args) => dead_letters::run(args),
             Self::Decode(args) => decode::run(args),
             Self::Sql(args) => sql::run(args),
             #[cfg(feature = "emulator")]
             Self::Emulator(args) => emulator::run(args),
-            Self::Completions(args) => completions::run(args, Cli::command()),
+            Self::Completions { shell } => {
+                // Into memory first, since the generator panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "snowsink", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
         }
     }
 }

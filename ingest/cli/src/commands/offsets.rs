@@ -1,15 +1,14 @@
 //! `snowsink offsets`
 
-use std::time::Duration;
-
 use anyhow::Result;
 use snowsink_engine::source::Topics;
-use snowsink_ops::offsets::{Choice, Connector, ImportOptions, Imported, MoveOptions, Moved, Survey};
+use snowsink_ops::offsets::{
+    Choice, Connector, ImportOptions, Imported, MoveOptions, PartitionOffsets, Survey,
+};
 
-use super::common::Common;
-use crate::listing::{self, Format};
-use crate::logging::tell;
-use crate::usage::usage;
+use crate::logging::{tell, usage};
+use crate::output::{Format, listing};
+use crate::source::Common;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -25,7 +24,16 @@ enum Command {
     /// Show where each partition stands. This is the default.
     Show(Common),
     /// Choose where partitions go on. The sink must be stopped.
-    Set(SetArgs),
+    Set {
+        /// Such as `orders=earliest`, `orders:2=1500` or `'^shop\..*=latest'`. An offset is the first one to be
+        /// read. Where several match a partition, the last one counts.
+        #[arg(required = true, value_name = "TOPIC[:PARTITION]=OFFSET|earliest|latest")]
+        choices: Vec<Choice>,
+        #[command(flatten)]
+        options: MoveOptions,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Go on where another sink has stopped.
     #[command(subcommand)]
     Import(Import),
@@ -34,73 +42,24 @@ enum Command {
 #[derive(clap::Subcommand)]
 enum Import {
     /// From the offset tokens of the Snowflake Kafka Connector's channels, which are read and never opened.
-    KafkaConnector(ConnectorArgs),
+    KafkaConnector {
+        #[command(flatten)]
+        connector: Connector,
+        #[command(flatten)]
+        options: ImportOptions,
+        #[command(flatten)]
+        common: Common,
+    },
     /// From the offsets in the changelogs that Popsink has written.
-    Popsink(PopsinkArgs),
-}
-
-#[derive(clap::Args)]
-#[group(id = "set")]
-struct SetArgs {
-    /// Such as `orders=earliest`, `orders:2=1500` or `'^shop\..*=latest'`. An offset is the first one to be
-    /// read. Where several match a partition, the last one counts.
-    #[arg(required = true, value_name = "TOPIC[:PARTITION]=OFFSET|earliest|latest")]
-    choices: Vec<Choice>,
-    /// Go back over records that the changelog has. Their rows are then in it twice.
-    #[arg(long)]
-    reread: bool,
-    /// The offsets have started over, though the topic looks the same: after a restore, or on brokers that have
-    /// no topic ids.
-    #[arg(long)]
-    new_epoch: bool,
-    /// Show what would be set, and set nothing.
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(clap::Args)]
-#[group(id = "kafka-connector")]
-struct ConnectorArgs {
-    /// The connector's `name`.
-    #[arg(long, value_name = "NAME")]
-    connector: String,
-    /// The database of the connector's tables. The default is that of each changelog.
-    #[arg(long, value_name = "NAME")]
-    database: Option<String>,
-    /// The schema of the connector's tables. The default is that of each changelog.
-    #[arg(long, value_name = "NAME")]
-    schema: Option<String>,
-    #[command(flatten)]
-    import: ImportArgs,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(clap::Args)]
-#[group(id = "popsink")]
-struct PopsinkArgs {
-    /// Let snowsink replace each of Popsink's dynamic tables with its own, when the table's next row comes.
-    #[arg(long)]
-    take_over_dynamic_tables: bool,
-    #[command(flatten)]
-    import: ImportArgs,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(clap::Args)]
-struct ImportArgs {
-    /// Start a partition that has records, but no offset to import, at its earliest record.
-    #[arg(long)]
-    missing_from_earliest: bool,
-    /// The other sink's offsets must stand still for this long.
-    #[arg(long, value_name = "SECONDS", default_value_t = 20)]
-    settle: u64,
-    /// Show what would be set, and set nothing.
-    #[arg(long)]
-    dry_run: bool,
+    Popsink {
+        /// Let snowsink replace each of Popsink's dynamic tables with its own, when the table's next row comes.
+        #[arg(long)]
+        take_over_dynamic_tables: bool,
+        #[command(flatten)]
+        options: ImportOptions,
+        #[command(flatten)]
+        common: Common,
+    },
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -120,21 +79,18 @@ pub fn run(args: Args) -> Result<()> {
                 "lag",
                 "note",
             ];
-            Ok(listing::print(common.format, header, &rows)?)
+            Ok(listing(common.format, header, &rows)?)
         }
-        Command::Set(SetArgs { choices, reread, new_epoch, dry_run, common }) => {
+        Command::Set { choices, options, common } => {
             let named = Topics::new(choices.iter().map(|choice| &*choice.topic)).map_err(usage)?;
-            let options = MoveOptions { reread, new_epoch, dry_run };
             let moved = with_survey(&common, Some(named), |survey| survey.set(&choices, &options))?;
-            print_moves(&moved, dry_run, common.format)
+            print_moves(&moved, options.dry_run, common.format)
         }
-        Command::Import(Import::KafkaConnector(args)) => {
-            let connector = Connector { name: args.connector, database: args.database, schema: args.schema };
-            args.import.run(&args.common, |survey, options| survey.import_connector(&connector, options))
+        Command::Import(Import::KafkaConnector { connector, options, common }) => {
+            import(&common, options.dry_run, |survey| survey.import_connector(&connector, &options))
         }
-        Command::Import(Import::Popsink(args)) => {
-            let take_over = args.take_over_dynamic_tables;
-            args.import.run(&args.common, |survey, options| survey.import_popsink(take_over, options))
+        Command::Import(Import::Popsink { take_over_dynamic_tables: take_over, options, common }) => {
+            import(&common, options.dry_run, |survey| survey.import_popsink(take_over, &options))
         }
     }
 }
@@ -149,36 +105,31 @@ fn with_survey<T>(
     let source = args.source.open(&config)?;
     let wanted = only.map_or_else(|| args.source.topics(&config), Ok)?;
     let context = args.target.open(&config)?;
-    context.deployment.sign_in()?;
-    Ok(operation(&Survey::of(&context.deployment, &source, &wanted)?)?)
+    Ok(operation(&Survey::of(&context, &source, &wanted)?)?)
 }
 
-impl ImportArgs {
-    fn run(
-        &self,
-        common: &Common,
-        import: impl FnOnce(&Survey<'_>, &ImportOptions) -> Result<Imported, snowsink_ops::Error>,
-    ) -> Result<()> {
-        let Self { missing_from_earliest, settle, dry_run } = *self;
-        let options = ImportOptions { missing_from_earliest, settle: Duration::from_secs(settle), dry_run };
-        let imported = with_survey(common, None, |survey| import(survey, &options))?;
-        if imported.kept > 0 {
-            tell(&format!("{} partition(s) keep the position that snowsink has for them", imported.kept));
-        }
-        print_moves(&imported.moved, dry_run, common.format)?;
-        if imported.left_dynamic_tables {
-            tell(
-                "Popsink's dynamic tables are left alone, and will not get new columns. Run this again with \
-                 `--take-over-dynamic-tables`, or set `current = \"none\"`",
-            );
-        }
-        Ok(())
+fn import(
+    common: &Common,
+    dry_run: bool,
+    import: impl FnOnce(&Survey<'_>) -> Result<Imported, snowsink_ops::Error>,
+) -> Result<()> {
+    let imported = with_survey(common, None, import)?;
+    if imported.kept > 0 {
+        tell(&format!("{} partition(s) keep the position that snowsink has for them", imported.kept));
     }
+    print_moves(&imported.moved, dry_run, common.format)?;
+    if imported.left_dynamic_tables {
+        tell(
+            "Popsink's dynamic tables are left alone, and will not get new columns. Run this again with \
+                 `--take-over-dynamic-tables`, or set `current = \"none\"`",
+        );
+    }
+    Ok(())
 }
 
-fn print_moves(moved: &[Moved], dry_run: bool, format: Format) -> Result<()> {
+fn print_moves(moved: &[PartitionOffsets], dry_run: bool, format: Format) -> Result<()> {
     let header = ["table", "topic", "partition", "token_before", "epoch", "next", "earliest", "end"];
-    listing::print(format, header, moved)?;
+    listing(format, header, moved)?;
     tell(&format!("{} {} partition(s)", if dry_run { "would set" } else { "set" }, moved.len()));
     Ok(())
 }

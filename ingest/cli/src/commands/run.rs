@@ -1,21 +1,20 @@
 //! `snowsink run`
 
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
-use snowsink_engine::Sink;
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
 use snowsink_engine::source::{Input, Topics};
-use snowsink_engine::{Monitor, Snapshot, TableReport, TableState, Totals};
+use snowsink_engine::{Monitor, Sink, Snapshot, TableReport, TableState, Totals};
+use snowsink_ops::Deployment;
 
-use crate::config::Overrides;
-use crate::context::{Context, Signals, TargetArgs};
-use crate::listen::Listen;
-use crate::logging;
-use crate::monitoring::Listener;
+use crate::config::{Config, Listen, Overrides};
+use crate::context::{Signals, TargetArgs};
+use crate::logging::{self, usage};
+use crate::monitoring;
 use crate::output::{self, count};
-use crate::usage::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,16 +52,16 @@ pub fn run(args: Args) -> Result<()> {
             Input::Kafka { once: args.once }
         }
     };
-    let listener = Listener::bind(&config, args.listen, input.is_finite())?;
-    sink(&args.target.open(&config)?, input, listener)
+    let socket = monitoring::bind(args.listen.or(config.monitoring.listen), input.is_finite())?;
+    sink(&*args.target.open(&config)?, &config, input, socket)
 }
 
 /// Runs the sink with a progress bar, and closes with a summary.
-pub fn sink(context: &Context, input: Input, listener: Option<Listener>) -> Result<()> {
+pub fn sink(context: &Deployment, config: &Config, input: Input, socket: Option<TcpListener>) -> Result<()> {
     let (began, finite) = (Instant::now(), input.is_finite());
-    let sink = Sink::new(context.deployment.settings.clone(), context.deployment.session.clone(), input);
-    if let Some(listener) = listener {
-        listener.serve(sink.monitor(), &context.runtime)?;
+    let sink = Sink::new(context.settings.clone(), context.session.clone(), input);
+    if let Some(socket) = socket {
+        monitoring::serve(socket, config, sink.monitor(), &context.runtime)?;
     }
     let stopper = sink.stopper();
     let mut signals = context.runtime.block_on(async { Signals::new() })?;
@@ -73,50 +72,31 @@ pub fn sink(context: &Context, input: Input, listener: Option<Listener>) -> Resu
             stopper();
         }
     });
-    let bar = progress_bar(finite)?;
-    let drawing = context.runtime.spawn(draw(bar.clone(), sink.monitor()));
-    let outcome = sink.run(context.runtime.handle());
-    drawing.abort();
-    bar.finish_and_clear();
-
-    let snapshot = outcome?;
+    let monitor = sink.monitor();
+    let update = move |bar: &ProgressBar| draw(bar, &monitor);
+    let snapshot = logging::with_progress(&context.runtime, finite, update, || sink.run(&context.runtime))?;
     summarise(&snapshot, began.elapsed());
     let failed = snapshot.tables.iter().filter(|(_, table)| table.state == TableState::Failed);
     let failed: Vec<_> = failed
         .map(|(name, table)| format!("{}: {}", name.name, table.reason.as_deref().unwrap_or_default()))
         .collect();
-    if finite && !failed.is_empty() {
-        bail!("{} table(s) failed\n{}", failed.len(), failed.join("\n"));
-    }
+    ensure!(!finite || failed.is_empty(), "{} table(s) failed\n{}", failed.len(), failed.join("\n"));
     Ok(())
 }
 
-pub fn progress_bar(finite: bool) -> Result<ProgressBar> {
-    let template = if finite {
-        "{elapsed_precise} [{bar:30}] {percent:>3}% {msg}"
-    } else {
-        "{elapsed_precise} {spinner} {msg}"
-    };
-    let bar = ProgressBar::new(1).with_style(ProgressStyle::with_template(template)?.progress_chars("=> "));
-    Ok(if logging::is_json() { ProgressBar::hidden() } else { logging::PROGRESS.add(bar) })
-}
-
-async fn draw(bar: ProgressBar, monitor: Monitor) {
-    while !bar.is_hidden() {
-        let snapshot = monitor.snapshot();
-        let rows = sum(&snapshot, |totals| totals.rows);
-        let troubled = snapshot.tables.values().filter(|table| table.reason.is_some()).count();
-        let troubled = if troubled > 0 { format!(", {troubled} in trouble") } else { String::new() };
-        bar.set_length((snapshot.offsets_done + snapshot.lag).max(1));
-        bar.set_position(snapshot.offsets_done);
-        bar.set_message(format!(
-            "{} rows, {} table(s){troubled}, lag {}",
-            count(rows),
-            snapshot.tables.len(),
-            count(snapshot.lag)
-        ));
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
+fn draw(bar: &ProgressBar, monitor: &Monitor) {
+    let snapshot = monitor.snapshot();
+    let rows = sum(&snapshot, |totals| totals.rows);
+    let troubled = snapshot.tables.values().filter(|table| table.reason.is_some()).count();
+    let troubled = if troubled > 0 { format!(", {troubled} in trouble") } else { String::new() };
+    bar.set_length((snapshot.offsets_done + snapshot.lag).max(1));
+    bar.set_position(snapshot.offsets_done);
+    bar.set_message(format!(
+        "{} rows, {} table(s){troubled}, lag {}",
+        count(rows),
+        snapshot.tables.len(),
+        count(snapshot.lag)
+    ));
 }
 
 fn sum(snapshot: &Snapshot, part: impl Fn(&Totals) -> u64) -> u64 {

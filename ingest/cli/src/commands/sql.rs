@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 
 use crate::context::TargetArgs;
+use crate::logging::usage;
 use crate::output;
-use crate::usage::usage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ enum Format {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let statement = statement(args.sql)?;
     let context = args.target.context()?;
-    let rows = context.runtime.block_on(context.deployment.sql.execute(&statement))?;
+    let rows = context.block_on(context.sql.execute(&statement))?;
     let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     match args.format {
         Format::Table => writeln!(out, "{}", output::result_table(&rows))?,
@@ -42,8 +42,6 @@ fn statement(mut text: String) -> anyhow::Result<String> {
         text = snowsink_snowflake::decode_text(&bytes)
             .map_err(|error| usage(format!("standard input: {error}")))?;
     }
-    if text.trim().is_empty() {
-        return Err(usage("the statement is empty"));
-    }
+    anyhow::ensure!(!text.trim().is_empty(), usage("the statement is empty"));
     Ok(text)
 }

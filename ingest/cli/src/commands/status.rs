@@ -2,35 +2,26 @@
 
 use std::io::Write;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use snowsink_ops::status::{self, TableStatus};
 
-use super::common::Common;
-use crate::listing::Format;
-use crate::{logging, output};
+use crate::logging;
+use crate::output::{self, Format};
+use crate::source::Common;
 
-#[derive(clap::Args)]
-#[command(mut_arg("format", |format| format.help("As a table for people, or as JSON")))]
-pub struct Args {
-    #[command(flatten)]
-    common: Common,
-}
-
-pub fn run(Args { common: args }: Args) -> Result<()> {
+pub fn run(args: Common) -> Result<()> {
     let config = args.target.load(&args.source.overrides)?;
     let source = args.source.open_with_topics(&config)?;
-    let context = args.target.open(&config)?;
-    let deployment = &context.deployment;
+    let deployment = &args.target.open(&config)?;
     deployment.sign_in()?;
     // With Kafka away, what Snowflake has is still worth showing.
     let topics = source.map_or(Ok(Vec::new()), |(source, wanted)| deployment.topics(&source, &wanted));
     let tables = status::tables(deployment, topics.as_deref().unwrap_or_default())?;
     print(args.format, &tables)?;
     topics?;
-    match tables.iter().filter(|table| table.is_unread).count() {
-        0 => Ok(()),
-        unread => bail!("{unread} table(s) could not be read"),
-    }
+    let unread = tables.iter().filter(|table| table.is_unread).count();
+    ensure!(unread == 0, "{unread} table(s) could not be read");
+    Ok(())
 }
 
 fn print(format: Format, tables: &[TableStatus]) -> Result<()> {

@@ -1,25 +1,23 @@
 //! The configuration: one TOML file, checked whole before anything is contacted.
 
 mod file;
-mod kafka_oauth;
-mod list;
+mod kafka;
 #[cfg(test)]
 mod reference;
-mod registry;
 mod routing;
 mod snowflake;
 mod table;
 mod text;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use file::Listen;
+pub use kafka::Overrides;
 pub use routing::Routing;
 use routing::TableEntry;
 use snowflake::{DEFAULT_SCHEMA, Snowflake};
-use snowsink_engine::source::Topics;
 use snowsink_engine::source::kafka::KafkaSettings;
 use snowsink_engine::{MAX_SINK_NAME_CHARS, Registry, Settings, Tuning};
 use snowsink_snowflake::{Connection, ObjectName, quote};
@@ -33,20 +31,6 @@ const LOCAL_WAREHOUSE: &str = "LOCAL_WH";
 /// The embedded emulator commits at once, so waiting longer only adds delay.
 const LOCAL_STATUS_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Flags that take the place of keys in the file.
-#[derive(clap::Args, Clone, Default)]
-pub struct Overrides {
-    /// Kafka's brokers, as host:port with commas between.
-    #[arg(long, value_name = "HOSTS")]
-    pub brokers: Option<String>,
-    /// Topic names with commas between, or a regular expression that starts with ^.
-    #[arg(long, value_name = "TOPICS", num_args = 1..)]
-    pub topics: Vec<String>,
-    /// The schema registry for Avro records.
-    #[arg(long, value_name = "URL")]
-    pub schema_registry: Option<String>,
-}
-
 pub struct Config {
     text: ConfigText,
     pub name: String,
@@ -54,7 +38,7 @@ pub struct Config {
     pub registry: Registry,
     pub routing: Arc<Routing>,
     pub tuning: Tuning,
-    pub monitoring: crate::listen::Settings,
+    pub monitoring: file::Monitoring,
     pub is_local: bool,
     pub dead_letter_topic: Option<String>,
     snowflake: Snowflake,
@@ -103,7 +87,7 @@ impl Config {
         tables.sort_by_key(|(key, _)| key.span().start);
         let entry = |(key, settings): &(toml::Spanned<String>, table::TableConfig)| {
             let entry = TableEntry::new(key.get_ref(), settings.over(&defaults));
-            let entry = entry.and_then(|entry| validate(entry.settings()).map(|()| entry));
+            let entry = entry.and_then(|entry| validate(&entry.settings).map(|()| entry));
             entry.map_err(|problem| {
                 text.error(key.span().start, format!("[tables.{}]: {problem}", key.get_ref()))
             })
@@ -111,7 +95,7 @@ impl Config {
         let entries = tables.iter().map(entry).collect::<Result<Vec<_>, _>>()?;
 
         let topics_are_chosen = !overrides.topics.is_empty() || file.kafka.topics.is_some();
-        let kafka = kafka_settings(&text, file.kafka, &entries, overrides)?;
+        let kafka = kafka::settings(&text, file.kafka, &entries, overrides)?;
         Ok(Self {
             name: file.name.map_or(DEFAULT_NAME.into(), toml::Spanned::into_inner),
             kafka,
@@ -173,61 +157,6 @@ fn base_spec(snowflake: &Snowflake, is_local: bool) -> TableSpec {
         append_suffix: snowflake.append_suffix.clone().unwrap_or_else(|| spec.append_suffix.clone()),
         ..spec
     }
-}
-
-fn kafka_settings(
-    text: &ConfigText,
-    kafka: file::Kafka,
-    entries: &[TableEntry],
-    overrides: &Overrides,
-) -> Result<KafkaSettings, String> {
-    let topics = if overrides.topics.is_empty() {
-        let (at, listed) =
-            kafka.topics.map(|topics| (topics.span().start, topics.into_inner().0)).unwrap_or_default();
-        let all = listed
-            .iter()
-            .flat_map(|entry| split_topics(entry))
-            .chain(entries.iter().flat_map(TableEntry::topics));
-        Topics::new(all).map_err(|problem| text.error(at, problem))?
-    } else {
-        Topics::new(overrides.topics.iter().flat_map(|entry| split_topics(entry)))
-            .map_err(|problem| format!("--topics: {problem}"))?
-    };
-    let brokers = overrides.brokers.clone().unwrap_or_else(|| kafka.brokers.unwrap_or_default().0.join(","));
-    let mut settings = KafkaSettings { brokers, topics, ..KafkaSettings::default() };
-    if let Some(properties) = kafka.properties {
-        let flattened = flatten("", properties.get_ref(), &mut settings.properties);
-        flattened
-            .and_then(|()| settings.validate().map_err(|error| error.to_string()))
-            .map_err(|problem| text.error(properties.span().start, problem))?;
-    }
-    kafka_oauth::apply(kafka.oauth, text, &mut settings).map_err(|problem| text.in_file(problem))?;
-    Ok(settings)
-}
-
-/// A pattern may hold commas, so it is never split.
-fn split_topics(entry: &str) -> Vec<&str> {
-    if entry.starts_with('^') {
-        vec![entry]
-    } else {
-        entry.split(',').map(str::trim).filter(|name| !name.is_empty()).collect()
-    }
-}
-
-/// TOML reads `security.protocol` without quotes as a table inside a table.
-fn flatten(prefix: &str, table: &toml::Table, into: &mut BTreeMap<String, String>) -> Result<(), String> {
-    for (key, value) in table {
-        let key = format!("{prefix}{key}");
-        match value {
-            toml::Value::Table(inner) => flatten(&format!("{key}."), inner, into)?,
-            toml::Value::Array(_) => {
-                return Err(format!("the Kafka property `{key}` takes one value, not a list"));
-            }
-            toml::Value::String(text) => drop(into.insert(key, text.clone())),
-            other => drop(into.insert(key, other.to_string())),
-        }
-    }
-    Ok(())
 }
 
 fn tuning(file: &file::Tuning, is_local: bool) -> Tuning {

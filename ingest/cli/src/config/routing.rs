@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use regex::{Captures, Regex};
 use snowsink_engine::source::Topics;
 use snowsink_engine::{Route, Router};
+use snowsink_ops::TableRouter;
 use snowsink_snowflake::{ObjectName, quote};
 use snowsink_tables::{TableSpec, default_table_name};
 
@@ -17,7 +18,7 @@ static PLACEHOLDER: LazyLock<Regex> =
 
 /// One entry under `[tables]`, with the defaults filled in.
 pub struct TableEntry {
-    settings: TableConfig,
+    pub settings: TableConfig,
     /// Database, schema and table, as written.
     templates: [Option<String>; 3],
     names: Vec<String>,
@@ -44,10 +45,6 @@ impl TableEntry {
             }
         }
         Ok(Self { settings, templates, names, patterns })
-    }
-
-    pub fn settings(&self) -> &TableConfig {
-        &self.settings
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &str> {
@@ -132,9 +129,29 @@ impl Routing {
         self.base.table.sibling(name)
     }
 
-    /// The table that a user means by `T`, `SCHEMA.T` or `DATABASE.SCHEMA.T`. A bare name that one entry has
-    /// means that entry's table, wherever it is.
-    pub fn table_named(&self, typed: &str) -> Option<ObjectName> {
+    /// The entries that match the topic, best first: its name beats a pattern, and then the file's order decides.
+    fn matches(&self, topic: &str) -> Vec<(usize, ObjectName)> {
+        let (entries, base) = (self.entries.iter().enumerate(), &self.base.table);
+        let by_name = entries.clone().filter(|(_, entry)| entry.names.iter().any(|name| name == topic));
+        let by_name: Vec<_> = by_name.map(|(index, entry)| (index, entry.table(base, None))).collect();
+        let by_pattern =
+            entries.filter_map(|(index, entry)| Some((index, entry.table_by_pattern(base, topic)?)));
+        if by_name.is_empty() { by_pattern.collect() } else { by_name }
+    }
+
+    /// Where a topic goes that no entry matches. An entry without `topics` may move the table of its name.
+    fn default_table(&self, topic: &str) -> ObjectName {
+        let name = default_table_name(topic);
+        let mut unbound = self.entries.iter().filter(|entry| entry.topics().next().is_none());
+        let moved = unbound
+            .find_map(|entry| Some(entry.table(&self.base.table, None)).filter(|table| table.name == name));
+        moved.unwrap_or_else(|| self.in_default_schema(&name))
+    }
+}
+
+impl TableRouter for Routing {
+    /// A bare name that one entry has means that entry's table, wherever it is.
+    fn table_named(&self, typed: &str) -> Option<ObjectName> {
         let mut quoted = false;
         let is_separator = |c| {
             quoted ^= c == '"';
@@ -154,37 +171,16 @@ impl Routing {
         }
     }
 
-    /// The settings of a table that has no entry.
-    pub fn default_spec(&self) -> TableSpec {
+    fn default_spec(&self) -> TableSpec {
         self.defaults.clone().route(self.base.clone()).spec
     }
 
-    /// The tables that entries name, or have routed a topic to.
-    pub fn configured_tables(&self) -> Vec<ObjectName> {
+    fn configured_tables(&self) -> Vec<ObjectName> {
         self.learned().entries.keys().cloned().collect()
     }
 
-    /// The entries that match the topic, best first: its name beats a pattern, and then the file's order decides.
-    fn matches(&self, topic: &str) -> Vec<(usize, ObjectName)> {
-        let (entries, base) = (self.entries.iter().enumerate(), &self.base.table);
-        let by_name = entries.clone().filter(|(_, entry)| entry.names.iter().any(|name| name == topic));
-        let by_name: Vec<_> = by_name.map(|(index, entry)| (index, entry.table(base, None))).collect();
-        let by_pattern =
-            entries.filter_map(|(index, entry)| Some((index, entry.table_by_pattern(base, topic)?)));
-        if by_name.is_empty() { by_pattern.collect() } else { by_name }
-    }
-
-    /// Where a topic goes that no entry matches. An entry without `topics` may move the table of its name.
-    fn default_table(&self, topic: &str) -> ObjectName {
-        let name = default_table_name(topic);
-        let mut unbound = self.entries.iter().filter(|entry| entry.topics().next().is_none());
-        let moved = unbound
-            .find_map(|entry| Some(entry.table(&self.base.table, None)).filter(|table| table.name == name));
-        moved.unwrap_or_else(|| self.in_default_schema(&name))
-    }
-
     /// The settings of a table, whichever topic feeds it.
-    pub fn route_to(&self, table: &ObjectName) -> Route {
+    fn route_to(&self, table: &ObjectName) -> Route {
         let mut learned = self.learned();
         let entries: Vec<&TableEntry> =
             learned.entries.get(table).into_iter().flatten().map(|index| &self.entries[*index]).collect();

@@ -8,7 +8,7 @@ use snowsink_decode::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, R
 use snowsink_engine::{MAX_SHARDS, OnBadRecord, OnRejectedRow, Route};
 use snowsink_tables::{CurrentMode, Deletes, Keyless, Order, TableSpec};
 
-use super::list::List;
+use super::text::List;
 
 /// Declares the keys once, for deserializing and for merging with the defaults.
 macro_rules! table_config {

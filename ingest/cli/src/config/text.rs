@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use snowsink_snowflake::decode_text;
 use toml::Spanned;
@@ -23,6 +24,21 @@ pub struct ConfigText {
 }
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// A list of strings, or one string alone.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct List(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for List {
+    fn deserialize<D: serde::Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+        let text = |value| if let toml::Value::String(text) = value { Some(text) } else { None };
+        let items = match toml::Value::deserialize(value)? {
+            toml::Value::Array(items) => items.into_iter().map(text).collect(),
+            one => text(one).map(|text| vec![text]),
+        };
+        items.map(Self).ok_or_else(|| serde::de::Error::custom("expected text in quotes, or a list of such"))
+    }
+}
 
 pub fn read_text(path: &Path) -> io::Result<String> {
     decode_text(&std::fs::read(path)?).map_err(io::Error::other)

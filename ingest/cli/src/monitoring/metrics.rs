@@ -8,9 +8,9 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use snowsink_engine::{TableReport, TableState};
+use snowsink_ops::TableRouter;
 use snowsink_snowflake::ObjectName;
 
-use super::health;
 use super::watch::{Watch, age_seconds, dotted, staleness_seconds};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -90,7 +90,7 @@ impl Collector for Scrape {
 
 impl Scrape {
     fn process(&self, encoder: &mut DescriptorEncoder<'_>, queued_bytes: usize) -> fmt::Result {
-        let is_ready = health::unready(&self.0).is_empty();
+        let is_ready = self.0.unready().is_empty();
         let version = vec![("version", env!("CARGO_PKG_VERSION")), ("name", &self.0.name)];
         family(encoder, Gauge, "snowsink_build_info", "The release, and the sink's name", [(version, 1.0)])?;
         let values = [

@@ -1,27 +1,17 @@
-//! What a backfill is asked for, and what its files share.
+//! What the files of one backfill share, and the check that each passes before any is loaded.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use snowsink_decode::{Column, Key};
 use snowsink_engine::Route;
 use snowsink_engine::target::Target;
 use snowsink_tables::Keyless;
-use tokio::runtime::Handle;
 
+use crate::deployment::Deployment;
 use crate::error::Result;
-use crate::export::{Destination, Export, ExportOptions};
-
-pub struct Backfill {
-    pub target: Arc<Target>,
-    pub route: Route,
-    pub options: ExportOptions,
-    /// Load files even if they have been loaded before.
-    pub again: bool,
-    pub progress: Arc<Progress>,
-}
+use crate::export::{Destination, Export};
 
 #[derive(Default)]
 pub struct Progress {
@@ -32,29 +22,17 @@ pub struct Progress {
     pub is_refreshing: AtomicBool,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct FileReport {
-    pub name: PathBuf,
-    pub rows: u64,
-    /// Rows that an earlier run had dealt with.
-    pub earlier: u64,
-    pub loaded: u64,
-    pub filtered: u64,
-    pub skipped: u64,
-    pub rescued: u64,
-    /// Rows that Snowflake did not store, and what it said of the last.
-    pub rejected: u64,
-    pub rejection: Option<String>,
-}
-
-/// What the files of one backfill share.
 pub struct Job<'a> {
-    pub backfill: &'a Backfill,
-    pub runtime: &'a Handle,
+    pub deployment: &'a Deployment,
+    pub target: &'a Target,
+    pub route: &'a Route,
+    pub lenient: bool,
+    /// Load files even if they have been loaded before.
+    pub again: bool,
+    pub progress: &'a Progress,
     /// The table, with the columns that the files add.
     pub planned: Destination,
     pub warned: Mutex<HashSet<String>>,
-    pub has_failed: AtomicBool,
 }
 
 impl Job<'_> {
@@ -66,12 +44,12 @@ impl Job<'_> {
 
     /// Finds the file's columns. Text is read to its end, since a corrected file would be a new one.
     pub fn check(&mut self, export: &Export) -> Result<()> {
-        let Backfill { options, route, target, .. } = self.backfill;
         export.warnings().iter().for_each(|warning| self.warn(export, warning));
-        let (mut batches, mut shape) = (export.read(0, &self.planned)?, None);
-        while let Some(next) = batches.next(target.settings.tuning.batch_bytes)? {
+        let mut shape = None;
+        for next in export.read(0, &self.planned, self.target.settings.tuning.batch_bytes)? {
+            let next = next?;
             shape = (next.batch.rows.num_rows() > 0).then_some(next.batch.shape).or(shape);
-            if shape.is_some() && (options.lenient || !export.is_text()) {
+            if shape.is_some() && (self.lenient || !export.is_text()) {
                 break;
             }
         }
@@ -103,7 +81,7 @@ impl Job<'_> {
                 &format!("there is no {}, which stays null in these rows{keyless}", lacking.join(", ")),
             );
         }
-        if shape.key == Key::Hash && route.spec.keyless != Keyless::Collapse && !known.is_empty() {
+        if shape.key == Key::Hash && self.route.spec.keyless != Keyless::Collapse && !known.is_empty() {
             self.warn(export, "without a key, a row that is the same as one that the stream has brought is taken for that one");
         }
         self.planned.columns.extend(new);

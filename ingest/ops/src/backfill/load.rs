@@ -2,31 +2,69 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::sync_channel;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Int64Type};
 use backon::BlockingRetryable;
-use crossbeam_channel::bounded;
+use snowsink_decode::meta::{HASH, OFFSET};
 use snowsink_decode::{Column, Key, Shape};
 use snowsink_engine::target::{Channel, Snowflake, Target, Uncommitted};
 use snowsink_engine::{
-    ChannelRole, Fault, LogIdentity, OnRejectedRow, Token, TopicPartition, channel_name, retry_policy,
+    ChannelRole, Fault, LogIdentity, OnRejectedRow, Token, TopicPartition, channel_name, now_ms, retry_policy,
 };
 use snowsink_snowflake::Remedy;
+use snowsink_snowflake::ndjson::{Body, Encoder, MAX_BODY_BYTES};
+use snowsink_tables::queries::backfill::BackfillRows;
 
-use super::earlier_load;
-use super::job::{FileReport, Job};
-use super::stages::{Encoded, Tally, decode, encode};
-use crate::export::{Destination, Export};
+use super::job::Job;
+use crate::error::Result;
+use crate::export::{Destination, Export, ExportBatch};
 
 /// A stored format: a token's `topic` is this, and then the rows' `__POPSINK_TS_MS`.
 const LOAD_PREFIX: &str = "backfill-";
 /// Failures in a row, with nothing committed in between, after which a load gives up.
 const ATTEMPTS: u32 = 8;
+/// How much of a file is compared with an earlier load in one query.
+const COMPARED_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct FileReport {
+    pub name: PathBuf,
+    pub rows: u64,
+    /// Rows that an earlier run had dealt with.
+    pub earlier: u64,
+    pub loaded: u64,
+    pub filtered: u64,
+    pub skipped: u64,
+    pub rescued: u64,
+    /// Rows that Snowflake did not store, and what it said of the last.
+    pub rejected: u64,
+    pub rejection: Option<String>,
+}
+
+/// What one request adds to the report.
+#[derive(Default)]
+struct RowCounts {
+    loaded: u64,
+    filtered: u64,
+    rescued: u64,
+    skipped: u64,
+}
+
+struct Encoded {
+    bodies: Vec<Body>,
+    shape: Arc<Shape>,
+    next_row: u64,
+    /// Without the rows of the bodies.
+    rest: RowCounts,
+}
 
 pub(super) struct Load<'a> {
     job: &'a Job<'a>,
-    target: &'a Target,
     export: &'a Export,
     channel_name: String,
     channel: Option<Channel<'a, Target>>,
@@ -37,7 +75,7 @@ pub(super) struct Load<'a> {
     /// The channel's rejected rows that are not this load's.
     rejected_before: u64,
     /// What this run has sent, by the row that follows each batch. A reopen takes back what was lost.
-    sent: Vec<(u64, Tally)>,
+    sent: Vec<(u64, RowCounts)>,
     shown: u64,
     report: FileReport,
 }
@@ -48,16 +86,11 @@ fn fatal(problem: impl ToString) -> Fault {
 
 impl<'a> Load<'a> {
     pub fn new(job: &'a Job<'a>, export: &'a Export, fingerprint: &str, began_ms: i64) -> Self {
-        let target = &*job.backfill.target;
+        let at = TopicPartition::new(fingerprint, 0);
         Self {
             job,
-            target,
             export,
-            channel_name: channel_name(
-                &target.settings.name,
-                &TopicPartition::new(fingerprint, 0),
-                ChannelRole::Backfill,
-            ),
+            channel_name: channel_name(&job.target.settings.name, &at, ChannelRole::Backfill),
             channel: None,
             began_ms,
             rejected_before: 0,
@@ -74,7 +107,7 @@ impl<'a> Load<'a> {
             self.attempt().inspect_err(|_| {
                 failures.set(if self.committed() > highest { 1 } else { failures.get() + 1 });
                 highest = highest.max(self.committed());
-                self.target.forget(&self.job.backfill.route.spec);
+                self.job.target.forget(&self.job.route.spec);
             })
         };
         let is_final =
@@ -91,22 +124,22 @@ impl<'a> Load<'a> {
                 Remedy::Fenced => fatal(export.error("another backfill of this file has taken over")),
                 _ => fatal(export.error(fault)),
             })?;
-        for (_, tally) in &self.sent {
-            self.report.loaded += tally.rows;
-            self.report.filtered += tally.counts.filtered;
-            self.report.rescued += tally.counts.rescued;
-            self.report.skipped += tally.skipped;
+        for (_, counts) in &self.sent {
+            self.report.loaded += counts.loaded;
+            self.report.filtered += counts.filtered;
+            self.report.rescued += counts.rescued;
+            self.report.skipped += counts.skipped;
         }
         self.show(self.export.rows());
         Ok(self.report)
     }
 
     fn attempt(&mut self) -> Result<(), Fault> {
-        let Job { runtime, planned, backfill, .. } = self.job;
-        let observed = runtime.block_on(self.target.ddl.observe_for_channels(&backfill.route.spec))?;
+        let Job { deployment, planned, route, again, .. } = self.job;
+        let observed = deployment.block_on(self.job.target.ddl.observe_for_channels(&route.spec))?;
         self.channel = None;
         if let Some(columns) = &observed {
-            runtime.block_on(self.open(columns))?;
+            deployment.block_on(self.open(columns))?;
         }
         let mut columns = observed.clone().unwrap_or_default();
         let is_new = |name: &String| observed.iter().flatten().all(|column| column.name != *name);
@@ -116,40 +149,55 @@ impl<'a> Load<'a> {
         let committed = self.committed();
         self.sent.retain(|(next_row, _)| *next_row <= committed);
         if self.sent.is_empty() {
-            self.report.earlier = self.committed();
+            self.report.earlier = committed;
         }
-        if observed.is_some()
-            && self.committed() == 0
-            && !backfill.again
-            && earlier_load::has_file(self.job, self.export, &destination)
-        {
+        if observed.is_some() && committed == 0 && !again && self.was_loaded(&destination) {
             self.report.earlier = self.export.rows();
             return Ok(());
         }
-        self.show(self.committed());
+        self.show(committed);
 
-        let (job, export, first_row) = (self.job, self.export, self.committed());
+        let (job, export) = (self.job, self.export);
+        let mut batches =
+            export.read(committed, &destination, job.target.settings.tuning.batch_bytes).map_err(fatal)?;
+        // Decoding and encoding each take a thread, which ends when its receiver has gone.
         std::thread::scope(|scope| {
-            let ((to_encoder, batches), (to_sender, encoded)) = (bounded(1), bounded(2));
-            scope.spawn(move || decode(job, export, first_row, &destination, &to_encoder));
-            scope.spawn(move || encode(job, export, &batches, &to_sender));
+            let ((to_encoder, decoded), (to_sender, encoded)) = (sync_channel(1), sync_channel(2));
+            scope.spawn(move || batches.all(|batch| to_encoder.send(batch).is_ok()));
+            scope.spawn(move || {
+                let mut encoder = Encoder::new(job.target.binary_format());
+                decoded.iter().all(|batch| to_sender.send(encode(job, export, &mut encoder, batch)).is_ok())
+            });
             let mut ensured = None;
             for next in encoded {
-                runtime.block_on(self.send(next.map_err(fatal)?, &mut ensured))?;
+                deployment.block_on(self.send(next.map_err(fatal)?, &mut ensured))?;
             }
-            runtime.block_on(self.flush())
+            deployment.block_on(self.flush())
+        })
+    }
+
+    /// Snowflake forgets a channel after 30 idle days, and the changelog can still show that a file was loaded.
+    /// In doubt the file is loaded, which loses nothing.
+    fn was_loaded(&self, destination: &Destination) -> bool {
+        let Job { deployment, route, .. } = self.job;
+        let stored = BackfillRows { sql: &deployment.sql, spec: &route.spec };
+        deployment.block_on(has_file(&stored, self.export, destination)).unwrap_or_else(|error| {
+            let warning = format!("cannot tell whether it was loaded more than 30 days ago: {error}");
+            self.job.warn(self.export, &warning);
+            false
         })
     }
 
     /// Takes over the load that the channel's token belongs to, unless the file is to be loaded again.
     async fn open(&mut self, columns: &[Column]) -> Result<(), Fault> {
-        let pipe = self.job.backfill.route.spec.pipe();
-        let channel = Channel::open(self.target, pipe, self.channel_name.clone(), Uncommitted::Await).await?;
+        let pipe = self.job.route.spec.pipe();
+        let channel =
+            Channel::open(self.job.target, pipe, self.channel_name.clone(), Uncommitted::Await).await?;
         let text = channel.status().committed_token.as_deref();
         let token =
             text.map(str::parse::<Token>).transpose().map_err(|error| fatal(self.export.error(error)))?;
         let earlier = token.and_then(|token| token.identity.topic.strip_prefix(LOAD_PREFIX)?.parse().ok());
-        self.began_ms = earlier.filter(|_| !self.job.backfill.again).unwrap_or(self.began_ms);
+        self.began_ms = earlier.filter(|_| !self.job.again).unwrap_or(self.began_ms);
         let rejected = channel.status().rows_error_count;
         self.channel = Some(channel);
         self.rejected_before = self.own_token().map_or(rejected, |token| token.rejected);
@@ -176,7 +224,7 @@ impl<'a> Load<'a> {
         // A key that the stream has told is not an export's to change.
         let key = if self.job.planned.key == Key::Unknown { shape.key.clone() } else { Key::Unknown };
         let wanted = Shape { key, ..shape.clone() };
-        let columns = self.target.ensure(&self.job.backfill.route, "", &wanted, Some(0)).await?.columns;
+        let columns = self.job.target.ensure(&self.job.route, "", &wanted, Some(0)).await?.columns;
         if let Some(other) =
             columns.iter().find(|it| shape.columns.iter().any(|own| own.name == it.name && own.ty != it.ty))
         {
@@ -202,8 +250,8 @@ impl<'a> Load<'a> {
         }
         let mut rest = Some(rest);
         for body in bodies {
-            let tally = Tally { rows: body.rows as u64, ..rest.take().unwrap_or_default() };
-            self.sent.push((body.last_offset as u64 + 1, tally));
+            let counts = RowCounts { loaded: body.rows as u64, ..rest.take().unwrap_or_default() };
+            self.sent.push((body.last_offset as u64 + 1, counts));
             let (start_token, end_token) = (self.token(body.first_offset), self.token(body.last_offset));
             let channel =
                 self.channel.as_mut().ok_or(Fault::new(Remedy::Reopen, "the channel is not open"))?;
@@ -231,7 +279,7 @@ impl<'a> Load<'a> {
         (self.report.rejected, self.report.rejection) = (rejected, status.last_error_message.clone());
         let cause = status.last_error_message.as_deref().unwrap_or("it gives no reason");
         let problem = self.export.error(format!("Snowflake has rejected {rejected} row(s): {cause}"));
-        match self.job.backfill.route.on_rejected_row {
+        match self.job.route.on_rejected_row {
             OnRejectedRow::Stop => return Err(fatal(problem)),
             OnRejectedRow::Warn => tracing::warn!("{problem}"),
         }
@@ -240,6 +288,60 @@ impl<'a> Load<'a> {
 
     fn show(&mut self, next_row: u64) {
         let change = next_row.wrapping_sub(std::mem::replace(&mut self.shown, next_row));
-        self.job.backfill.progress.rows_done.fetch_add(change, Relaxed);
+        self.job.progress.rows_done.fetch_add(change, Relaxed);
     }
+}
+
+fn encode(
+    job: &Job<'_>,
+    export: &Export,
+    encoder: &mut Encoder,
+    next: Result<ExportBatch>,
+) -> Result<Encoded> {
+    let ExportBatch { batch, next_row, mut skipped } = next?;
+    batch.warnings.iter().for_each(|warning| job.warn(export, warning));
+    let mut bodies = encoder.encode(&batch.rows, now_ms()).map_err(|error| export.error(error))?;
+    for body in bodies.extract_if(.., |body| body.bytes.len() > MAX_BODY_BYTES) {
+        let problem = format!("row {} is larger than a request may be", body.first_offset + 1);
+        if !job.lenient {
+            return Err(
+                export.error(format!("{problem}; exclude its largest column, or skip it with --lenient"))
+            );
+        }
+        job.warn(export, &format!("{problem}, and is skipped"));
+        skipped += 1;
+    }
+    let rest =
+        RowCounts { loaded: 0, filtered: batch.counts.filtered, rescued: batch.counts.rescued, skipped };
+    Ok(Encoded { bodies, shape: batch.shape, next_row, rest })
+}
+
+/// Whether one earlier load holds exactly this file's rows.
+async fn has_file(stored: &BackfillRows<'_>, export: &Export, destination: &Destination) -> Result<bool> {
+    // The first look is brief, since a new file fails it.
+    let mut first_rows =
+        export.read(0, destination, 1)?.map(|next| next.map(|next| hashes(&next).first().copied()));
+    let Some((offset, hash)) = first_rows.find_map(Result::transpose).transpose()? else { return Ok(false) };
+    'loads: for load in stored.loads_with_row(offset, hash.unwrap_or_default()).await? {
+        let mut first_row = 0;
+        for next in export.read(0, destination, COMPARED_BYTES)? {
+            let next = next?;
+            if stored.hashes(load, first_row..next.next_row).await? != hashes(&next) {
+                continue 'loads;
+            }
+            first_row = next.next_row;
+        }
+        if !stored.has_rows_from(load, first_row).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Each row's offset and `__HASH`.
+fn hashes(next: &ExportBatch) -> Vec<(i64, Option<i128>)> {
+    let column = |name| next.batch.rows.column_by_name(name);
+    let (Some(offsets), Some(hashes)) = (column(OFFSET), column(HASH)) else { return Vec::new() };
+    let offsets = offsets.as_primitive::<Int64Type>().values().iter().copied();
+    offsets.zip(hashes.as_primitive::<Decimal128Type>()).collect()
 }

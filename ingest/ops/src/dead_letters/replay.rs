@@ -18,10 +18,9 @@ use snowsink_engine::{
 use snowsink_snowflake::Remedy;
 
 use super::store::{self, Letter, Store};
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, with_retry};
 use crate::error::{Context, Error, Result};
 use crate::position::Position;
-use crate::retry::with_retry;
 use crate::scanner::OwnedRecord;
 use crate::source::{Source, Topic};
 

@@ -55,6 +55,18 @@ impl Letter {
     }
 }
 
+/// The dead letters of all topics, unless `only` narrows them, and whether each has reached its changelog since.
+pub fn list(deployment: &Deployment, only: Option<&Topics>) -> Result<Vec<(Letter, bool)>> {
+    deployment.sign_in()?;
+    let mut listed = Vec::new();
+    for page in pages(&Store::new(deployment)?.letters(only)?) {
+        let spec = &deployment.router.route(&page[0].at.topic).spec;
+        let landed = deployment.block_on(landed(deployment, spec, page))?;
+        listed.extend(page.iter().map(|letter| (letter.clone(), landed.contains(&letter.offset))));
+    }
+    Ok(listed)
+}
+
 /// Runs of letters that share a partition and an epoch. None is empty.
 pub fn pages(letters: &[Letter]) -> impl Iterator<Item = &[Letter]> {
     letters.chunk_by(|a, b| (&a.at, a.epoch) == (&b.at, b.epoch)).flat_map(|run| run.chunks(PAGE))

@@ -1,133 +1,20 @@
-//! Typed exports: the Arrow batches that a Parquet file is read into.
+//! The values of the Arrow arrays that a Parquet file is read into.
 
 use std::borrow::Cow;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, BinaryArray, FixedSizeBinaryArray, RecordBatch, StringArray};
+use arrow_array::{Array, BinaryArray, FixedSizeBinaryArray, StringArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer, i256};
-use arrow_schema::{DataType, Field as ArrowField, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, TimeUnit};
 use snowsink_decode::rows::text::{
     close_map, plain_text, separate, widen, write_map_key, write_name, write_uuid,
 };
-use snowsink_decode::rows::{Expected, Kind, KnownFields, Unit, Value};
+use snowsink_decode::rows::{Kind, Unit, Value};
 
-use super::cell::{Arena, Cell};
-use super::error::{Problem, advice, is_no, shown};
-use super::headings::{count_among, resolve};
-use super::loader::{ExportBatch, ExportRows, Loader};
-use super::options::{Destination, ExportOptions};
+use super::cell::Cell;
+use super::error::{Problem, is_no};
 use super::spelling::{Spelling, at_scale_of};
-
-pub(super) struct ArrowExport<I> {
-    input: I,
-    loader: Loader,
-    spelling: Spelling,
-    columns: Vec<Loaded>,
-}
-
-/// A column of the file that is loaded.
-struct Loaded {
-    place: usize,
-    name: String,
-    /// Its type in the file, and in the table.
-    own: Kind,
-    kind: Kind,
-    is_undecoded: bool,
-}
-
-impl<I> ArrowExport<I> {
-    /// `input` begins at `first_row`. `schema` marks JSON and UUID columns with Arrow's extension names.
-    pub fn new(
-        input: I,
-        schema: &Schema,
-        first_row: u64,
-        destination: &Destination,
-        options: &ExportOptions,
-    ) -> Result<Self, Problem> {
-        let known = KnownFields::new(destination.options.clone(), &destination.columns)?;
-        let headings: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        if known.has_columns() && count_among(&known, headings.iter().copied()) == 0 {
-            return Err("none of its columns is in the table; check --table".into());
-        }
-        let (mut fields, mut columns) = (Vec::new(), Vec::new());
-        for (place, (name, field)) in resolve(&known, &headings)?.iter().zip(schema.fields()).enumerate() {
-            let own = own_kind(field).ok_or_else(|| {
-                Problem(format!(
-                    "column `{name}` has the type {}, which cannot be loaded; export it as text",
-                    field.data_type()
-                ))
-            })?;
-            let Expected { kind, is_undecoded } = known
-                .expected(name, Some(&own))
-                .unwrap_or(Expected { kind: own.clone(), is_undecoded: false });
-            if is_undecoded && kind == Kind::Text && !matches!(own, Kind::Text | Kind::Json | Kind::Inferred)
-            {
-                return Err(Problem(format!(
-                    "column `{name}` is {own} here and text in the table. {}",
-                    advice(name, true)
-                )));
-            }
-            let kind = match (kind, &own) {
-                (Kind::Timestamp(_), Kind::Timestamp(unit) | Kind::ZonedTimestamp(unit)) => {
-                    Kind::Timestamp(*unit)
-                }
-                (Kind::ZonedTimestamp(_), Kind::ZonedTimestamp(_)) => own.clone(),
-                (kind, _) => kind,
-            };
-            // pandas stores its row labels under such names.
-            if !name.starts_with("__index_level_") {
-                fields.push((name.clone(), kind.clone()));
-                columns.push(Loaded { place, name: name.clone(), own, kind, is_undecoded });
-            }
-        }
-        let loader = Loader::new(destination, &fields, options.lenient, first_row)?;
-        Ok(Self { input, loader, spelling: Spelling::new(options), columns })
-    }
-
-    fn push(&mut self, batch: &RecordBatch) -> Result<(), Problem> {
-        let mut columns = Vec::new();
-        for Loaded { place, name, own, kind, is_undecoded } in &self.columns {
-            let column = Column::new(batch.column(*place), own)
-                .ok_or_else(|| Problem(format!("column `{name}` changes its type")))?;
-            columns.push((column.is_direct(kind), column, kind, name, *is_undecoded));
-        }
-        let (mut cells, mut arena) = (Vec::with_capacity(columns.len()), Arena::default());
-        for row in 0..batch.num_rows() {
-            let number = self.loader.next_row + 1;
-            cells.clear();
-            arena.clear();
-            for (is_direct, column, kind, name, is_undecoded) in &columns {
-                cells.push(match column.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                    true => Cell::NULL,
-                    false if *is_direct => column.own(row, &mut arena),
-                    false => match column.converted(row, kind, &self.spelling, &mut arena) {
-                        Ok(cell) => cell,
-                        Err((text, _)) if self.loader.lenient => arena.own(Cell::unfit(kind, &text)),
-                        Err((text, why)) => {
-                            let (text, advice) = (shown(&text), advice(name, *is_undecoded));
-                            return Err(Problem(format!(
-                                "row {number}, column `{name}`: {text} {why}. {advice}"
-                            )));
-                        }
-                    },
-                });
-            }
-            self.loader.push(&cells, &arena, || format!("row {number}"))?;
-        }
-        Ok(())
-    }
-}
-
-impl<I: Iterator<Item = Result<RecordBatch, Problem>> + Send> ExportRows for ArrowExport<I> {
-    fn next_batch(&mut self, bytes: usize) -> Result<Option<ExportBatch>, Problem> {
-        while self.loader.decoder.bytes() < bytes {
-            let Some(batch) = self.input.next() else { break };
-            self.push(&batch?)?;
-        }
-        Ok(self.loader.finish())
-    }
-}
 
 fn unit_of(unit: &TimeUnit) -> Unit {
     match unit {
@@ -139,35 +26,32 @@ fn unit_of(unit: &TimeUnit) -> Unit {
 }
 
 /// The kind that Debezium gives a column of this type.
-fn own_kind(field: &ArrowField) -> Option<Kind> {
-    Some(match (field.data_type(), field.extension_type_name()) {
-        (DataType::Utf8, Some("arrow.json")) => Kind::Json,
-        (DataType::FixedSizeBinary(16), Some("arrow.uuid")) | (DataType::Utf8, _) => Kind::Text,
-        (DataType::Null, _) => Kind::Inferred,
-        (DataType::Boolean, _) => Kind::Boolean,
-        (DataType::UInt64, _) => Kind::Unsigned,
-        (ty, _) if ty.is_integer() => Kind::Integer,
-        (DataType::Duration(_), _) => Kind::Integer,
-        (DataType::Float16 | DataType::Float32, _) => Kind::Float32,
-        (DataType::Float64, _) => Kind::Float64,
-        (&DataType::Decimal128(precision, scale) | &DataType::Decimal256(precision, scale), _)
-            if scale >= 0 =>
-        {
+pub(super) fn own_kind(field: &Field) -> Option<Kind> {
+    Some(match field.data_type() {
+        DataType::Utf8 => Kind::Text,
+        DataType::Null => Kind::Inferred,
+        DataType::Boolean => Kind::Boolean,
+        DataType::UInt64 => Kind::Unsigned,
+        ty if ty.is_integer() => Kind::Integer,
+        DataType::Duration(_) => Kind::Integer,
+        DataType::Float16 | DataType::Float32 => Kind::Float32,
+        DataType::Float64 => Kind::Float64,
+        &DataType::Decimal128(precision, scale) | &DataType::Decimal256(precision, scale) if scale >= 0 => {
             Kind::Decimal { scale: scale.into(), precision: Some(precision.into()), digits: true }
         }
-        (DataType::Binary | DataType::FixedSizeBinary(_), _) => Kind::Bytes,
-        (DataType::Date32, _) => Kind::Date,
-        (DataType::Time32(TimeUnit::Millisecond) | DataType::Time64(_), _) => Kind::Time(Unit::Nano),
-        (DataType::Timestamp(unit, None), _) => Kind::Timestamp(unit_of(unit)),
-        (DataType::Timestamp(unit, Some(_)), _) => Kind::ZonedTimestamp(unit_of(unit)),
-        (DataType::List(items), _) => Kind::Array(Box::new(own_kind(items)?)),
-        (DataType::Struct(fields), _) => Kind::Struct(
+        DataType::Binary | DataType::FixedSizeBinary(_) => Kind::Bytes,
+        DataType::Date32 => Kind::Date,
+        DataType::Time32(TimeUnit::Millisecond) | DataType::Time64(_) => Kind::Time(Unit::Nano),
+        DataType::Timestamp(unit, None) => Kind::Timestamp(unit_of(unit)),
+        DataType::Timestamp(unit, Some(_)) => Kind::ZonedTimestamp(unit_of(unit)),
+        DataType::List(items) => Kind::Array(Box::new(own_kind(items)?)),
+        DataType::Struct(fields) => Kind::Struct(
             fields
                 .iter()
                 .map(|field| Some((field.name().clone(), own_kind(field)?)))
                 .collect::<Option<_>>()?,
         ),
-        (DataType::Map(entries, _), _) => match own_kind(entries)? {
+        DataType::Map(entries, _) => match own_kind(entries)? {
             Kind::Struct(parts) => {
                 Kind::Map(Box::new(parts.first()?.1.clone()), Box::new(parts.get(1)?.1.clone()))
             }
@@ -178,7 +62,7 @@ fn own_kind(field: &ArrowField) -> Option<Kind> {
 }
 
 /// One array, with its type resolved.
-struct Column<'a> {
+pub(super) struct Column<'a> {
     own: &'a Kind,
     nulls: Option<NullBuffer>,
     values: Values<'a>,
@@ -215,7 +99,7 @@ fn times<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &dyn Array, factor: i6
 }
 
 impl<'a> Column<'a> {
-    fn new(array: &'a dyn Array, own: &'a Kind) -> Option<Self> {
+    pub fn new(array: &'a dyn Array, own: &'a Kind) -> Option<Self> {
         use TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
         let floats = |floats: &mut dyn Iterator<Item = f32>| Values::Float(floats.map(f64::from).collect());
         let values = match (array.data_type(), own) {
@@ -285,7 +169,7 @@ impl<'a> Column<'a> {
     }
 
     /// Whether the table can take the values as they are.
-    fn is_direct(&self, kind: &Kind) -> bool {
+    pub fn is_direct(&self, kind: &Kind) -> bool {
         match (self.own, kind) {
             (Kind::Array(_) | Kind::Map(..) | Kind::Struct(_), _) => false,
             (Kind::Decimal { scale: own, .. }, Kind::Decimal { scale, .. }) => own == scale,
@@ -296,9 +180,25 @@ impl<'a> Column<'a> {
         }
     }
 
+    /// The value as the table's `kind`, for which the caller has asked `is_direct` once.
+    #[inline(always)]
+    pub fn cell(
+        &self,
+        row: usize,
+        kind: &Kind,
+        is_direct: bool,
+        spelling: &Spelling,
+    ) -> Result<Cell<'a>, Unreadable> {
+        match self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            true => Ok(Cell::NULL),
+            false if is_direct => Ok(self.own(row)),
+            false => self.converted(row, kind, spelling),
+        }
+    }
+
     /// The value under the column's own kind. It is neither null nor nested.
     #[inline(always)]
-    fn own(&self, row: usize, arena: &mut Arena) -> Cell<'a> {
+    fn own(&self, row: usize) -> Cell<'a> {
         Cell::Value(match &self.values {
             Values::Bool(values) => Value::Bool(values.value(row)),
             Values::Int(values) => Value::Int(values[row]),
@@ -307,30 +207,26 @@ impl<'a> Column<'a> {
             Values::Text(values) => Value::Text(values.value(row)),
             Values::Bytes(values) => Value::Bytes(values.value(row)),
             Values::Fixed(values) => Value::Bytes(values.value(row)),
-            Values::Unsigned(values) => return arena.decimal(values[row].into(), 0),
-            Values::Decimal(values, scale) => return arena.decimal(values[row], *scale),
-            Values::Wide(values, scale) => return arena.scaled(&values[row].to_be_bytes(), (*scale).into()),
+            Values::Unsigned(values) => return Cell::decimal(values[row].into(), 0),
+            Values::Decimal(values, scale) => return Cell::decimal(values[row], *scale),
+            Values::Wide(values, scale) => {
+                return Cell::WideDecimal(values[row].to_be_bytes().into(), *scale);
+            }
             Values::Null | Values::List(..) | Values::Map(..) | Values::Struct(_) => Value::Null,
         })
     }
 
     /// Converts a value to the table's kind, through its text if there is no direct conversion.
-    fn converted(
-        &self,
-        row: usize,
-        kind: &Kind,
-        spelling: &Spelling,
-        arena: &mut Arena,
-    ) -> Result<Cell<'a>, Unreadable> {
+    fn converted(&self, row: usize, kind: &Kind, spelling: &Spelling) -> Result<Cell<'a>, Unreadable> {
         let is_exact = matches!(kind, Kind::Integer | Kind::Unsigned | Kind::Decimal { .. });
-        let own = self.own(row, arena);
+        let own = self.own(row);
         let text = match (&self.values, &own) {
             (Values::List(..) | Values::Map(..) | Values::Struct(_), _) => {
                 let mut json = String::new();
                 let exact = self.render_nested(row, kind, spelling, &mut json)?;
                 if matches!(kind, Kind::Json | Kind::Text | Kind::Array(_) | Kind::Map(..) | Kind::Struct(_))
                 {
-                    return Ok(arena.rendered(&json, exact));
+                    return Ok(Cell::Rendered(json, exact));
                 }
                 json
             }
@@ -350,11 +246,11 @@ impl<'a> Column<'a> {
                 return Ok(Cell::Value(Value::Float(widen(float as f32))));
             }
             (&Values::Decimal(values, scale), _)
-                if is_exact && let Ok(cell) = at_scale_of(kind, values[row], scale, arena) =>
+                if is_exact && let Ok(cell) = at_scale_of(kind, values[row], scale) =>
             {
                 return Ok(cell);
             }
-            _ => self.text(&own, arena)?,
+            _ => self.text(&own)?,
         };
         let plain;
         let spelling = match self.values {
@@ -364,14 +260,11 @@ impl<'a> Column<'a> {
                 &plain
             }
         };
-        match spelling.read(kind, &text, arena) {
-            Ok(cell) => Ok(arena.own(cell)),
-            Err(why) => Err((text, why)),
-        }
+        spelling.read(kind, &text).map_err(|why| (text, why))
     }
 
-    fn text(&self, own: &Cell<'_>, arena: &Arena) -> Result<String, Unreadable> {
-        match own.value(arena) {
+    fn text(&self, own: &Cell<'_>) -> Result<String, Unreadable> {
+        match own.value() {
             Value::Text(text) => Ok(text.into()),
             Value::Bytes(bytes)
                 if *self.own == Kind::Text
@@ -412,9 +305,7 @@ impl<'a> Column<'a> {
                 let [keys, values] = &**entries;
                 out.push('{');
                 for entry in span(offsets) {
-                    let mut arena = Arena::default();
-                    let key = keys.own(entry, &mut arena);
-                    exact &= write_map_key(keys.own, key.value(&arena), out);
+                    exact &= write_map_key(keys.own, keys.own(entry).value(), out);
                     exact &= values.render(entry, values.own, spelling, out)?;
                 }
                 close_map(start, out);
@@ -439,12 +330,6 @@ impl<'a> Column<'a> {
         spelling: &Spelling,
         out: &mut String,
     ) -> Result<bool, Unreadable> {
-        let mut arena = Arena::default();
-        let cell = match self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            true => Cell::NULL,
-            false if self.is_direct(kind) => self.own(row, &mut arena),
-            false => self.converted(row, kind, spelling, &mut arena)?,
-        };
-        Ok(cell.render(kind, &arena, out))
+        Ok(self.cell(row, kind, self.is_direct(kind), spelling)?.render(kind, out))
     }
 }

@@ -1,21 +1,12 @@
 //! Why an export cannot be read, and the wording that its messages share.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::Path;
 
 use snowsink_decode::OptionsError;
 use snowsink_decode::rows::Kind;
 
-#[derive(Debug, thiserror::Error)]
-pub enum ExportError {
-    #[error("cannot read {}: {error}", file.display())]
-    Open { file: PathBuf, error: io::Error },
-    /// `problem` names the place in the file, and the fix.
-    #[error("{}: {problem}", file.display())]
-    Read { file: PathBuf, problem: String },
-    #[error("{}: the file changed while it was read; wait until the export has ended", file.display())]
-    Changed { file: PathBuf },
-}
+use crate::error::Error;
 
 /// What is wrong in a file. Each caller adds what it knows of the place.
 #[derive(Debug, thiserror::Error)]
@@ -23,8 +14,8 @@ pub enum ExportError {
 pub(super) struct Problem(pub String);
 
 impl Problem {
-    pub fn in_file(self, file: &std::path::Path) -> ExportError {
-        ExportError::Read { file: file.into(), problem: self.0 }
+    pub fn in_file(self, file: &Path) -> Error {
+        Error::Input(format!("{}: {self}", file.display()))
     }
 }
 

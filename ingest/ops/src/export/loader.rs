@@ -3,32 +3,37 @@
 use snowsink_decode::rows::{Kind, RowDecoder};
 use snowsink_decode::{Batch, DecodeError};
 
-use super::cell::{Arena, Cell};
-use super::error::Problem;
+use super::cell::Cell;
+use super::error::{Problem, advice, shown};
 use super::options::Destination;
 
 /// The `__PARTITION` of an export's rows. Their `__OFFSET` counts the file's rows from 0.
-pub const PARTITION: i32 = -1;
+const PARTITION: i32 = -1;
 const MAX_REPORTED_ROWS: u64 = 20;
 
-/// An export's rows, in the order of the file.
-pub(super) trait ExportRows: Send {
-    /// About `bytes` of changelog rows. Skipped and filtered rows can leave a batch empty.
-    /// An error names the place and the fix.
-    fn next_batch(&mut self, bytes: usize) -> Result<Option<ExportBatch>, Problem>;
-}
+/// Pushes a file's next rows to the loader. False at the end. An error names the place and the fix.
+pub(super) type ReadMore<'a> = Box<dyn FnMut(&mut Loader) -> Result<bool, Problem> + Send + 'a>;
 
 pub struct ExportBatch {
     pub batch: Batch,
     /// The number of the first row that is still unread.
     pub next_row: u64,
-    /// Rows that could not be loaded, under [`ExportOptions::lenient`].
+    /// Rows that could not be loaded, under `--lenient`.
     pub skipped: u64,
 }
 
+/// A column of the file that is loaded.
+pub(super) struct Loaded {
+    pub place: usize,
+    pub name: String,
+    /// Its type in the table.
+    pub kind: Kind,
+    pub is_undecoded: bool,
+}
+
 pub(super) struct Loader {
-    pub decoder: RowDecoder,
-    pub lenient: bool,
+    decoder: RowDecoder,
+    lenient: bool,
     pub next_row: u64,
     batch_start: u64,
     skipped: u64,
@@ -57,13 +62,8 @@ impl Loader {
     }
 
     /// `cells` has an entry for each field.
-    pub fn push(
-        &mut self,
-        cells: &[Cell<'_>],
-        arena: &Arena,
-        place: impl Fn() -> String,
-    ) -> Result<(), Problem> {
-        let pushed = self.decoder.push(self.next_row as i64, cells.iter().map(|cell| cell.value(arena)));
+    pub fn push(&mut self, cells: &[Cell<'_>], place: impl Fn() -> String) -> Result<(), Problem> {
+        let pushed = self.decoder.push(self.next_row as i64, cells.iter().map(Cell::value));
         self.next_row += 1;
         match pushed {
             Ok(()) => Ok(()),
@@ -86,12 +86,38 @@ impl Loader {
         Ok(())
     }
 
-    pub fn finish(&mut self) -> Option<ExportBatch> {
+    /// Rescues a value that cannot be read, or fails. `place` names its row.
+    #[cold]
+    pub fn rescue(
+        &self,
+        place: &str,
+        column: &Loaded,
+        text: &str,
+        why: Problem,
+    ) -> Result<Cell<'static>, Problem> {
+        let Loaded { name, kind, is_undecoded, .. } = column;
+        if self.lenient {
+            return Ok(Cell::unfit(kind, text));
+        }
+        Err(Problem(format!(
+            "{place}, column `{name}`: {} {why}. {}",
+            shown(text),
+            advice(name, *is_undecoded)
+        )))
+    }
+
+    /// About `bytes` of changelog rows. Skipped and filtered rows can leave a batch empty.
+    pub fn next_batch(
+        &mut self,
+        read: &mut ReadMore<'_>,
+        bytes: usize,
+    ) -> Result<Option<ExportBatch>, Problem> {
+        while self.decoder.bytes() < bytes && read(self)? {}
         if std::mem::replace(&mut self.batch_start, self.next_row) == self.next_row {
-            return None;
+            return Ok(None);
         }
         let mut batch = self.decoder.finish();
         batch.warnings.append(&mut self.warnings);
-        Some(ExportBatch { batch, next_row: self.next_row, skipped: std::mem::take(&mut self.skipped) })
+        Ok(Some(ExportBatch { batch, next_row: self.next_row, skipped: std::mem::take(&mut self.skipped) }))
     }
 }

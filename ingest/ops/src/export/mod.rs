@@ -22,18 +22,16 @@ use std::time::SystemTime;
 use snowsink_decode::{Key, meta};
 use snowsink_engine::Route;
 use snowsink_engine::file::{copy_if_piped, text};
-use snowsink_tables::{Ddl, DdlError};
+use snowsink_tables::Ddl;
 use tempfile::NamedTempFile;
 use twox_hash::XxHash3_128;
 
-use self::csv::{CsvExport, CsvFormat};
+use self::csv::CsvFormat;
 use self::error::Problem;
-use self::loader::ExportRows;
+pub use self::loader::ExportBatch;
+pub use self::options::{Destination, ExportOptions};
 use self::parquet::Parquet;
-
-pub use self::error::ExportError;
-pub use self::loader::{ExportBatch, PARTITION};
-pub use self::options::{DateOrder, DecimalMark, Destination, ExportOptions};
+use crate::error::{Error, Result};
 
 pub struct Export {
     pub name: PathBuf,
@@ -48,14 +46,8 @@ enum Format {
     Csv(Box<CsvFormat>),
 }
 
-/// The batches of one reading.
-pub struct Batches<'a> {
-    export: &'a Export,
-    rows: Box<dyn ExportRows + 'a>,
-}
-
 /// What Snowflake knows of the table. Changes nothing.
-pub async fn destination(ddl: &Ddl, route: &Route) -> Result<Destination, DdlError> {
+pub async fn destination(ddl: &Ddl, route: &Route) -> Result<Destination> {
     let columns = ddl.observe(&route.spec).await?.unwrap_or_default();
     let key = match ddl.latest(&route.spec).await? {
         None => Key::Unknown,
@@ -72,12 +64,8 @@ fn state_of(path: &Path) -> io::Result<(u64, Option<SystemTime>)> {
 
 impl Export {
     /// `-` is standard input. A CSV file is read through once.
-    pub fn open(
-        name: &Path,
-        destination: &Destination,
-        options: &ExportOptions,
-    ) -> Result<Self, ExportError> {
-        let failed = |error: io::Error| ExportError::Open { file: name.into(), error };
+    pub fn open(name: &Path, destination: &Destination, options: &ExportOptions) -> Result<Self> {
+        let failed = |error: io::Error| Error::Input(format!("cannot read {}: {error}", name.display()));
         let copy = copy_if_piped(name).map_err(failed)?;
         let path = copy.as_ref().map_or(name, NamedTempFile::path);
         let state = state_of(path).map_err(failed)?;
@@ -99,13 +87,13 @@ impl Export {
         self.copy.as_ref().map_or(&self.name, NamedTempFile::path)
     }
 
-    pub fn error(&self, problem: impl ToString) -> ExportError {
+    pub fn error(&self, problem: impl ToString) -> Error {
         Problem(problem.to_string()).in_file(&self.name)
     }
 
     /// A stored format, since a channel is named after it: XXH3-128 of the file's bytes, in hex.
-    pub fn fingerprint(&self) -> Result<String, ExportError> {
-        let failed = |error| Problem::from(error).in_file(&self.name);
+    pub fn fingerprint(&self) -> Result<String> {
+        let failed = |error: io::Error| self.error(error);
         let mut file = File::open(self.path()).map_err(failed)?;
         let (mut hasher, mut buffer) = (XxHash3_128::new(), vec![0; 1 << 17]);
         loop {
@@ -131,24 +119,26 @@ impl Export {
         if let Format::Csv(csv) = &self.format { csv.warnings() } else { &[] }
     }
 
-    pub fn read(&self, first_row: u64, destination: &Destination) -> Result<Batches<'_>, ExportError> {
-        let rows = match &self.format {
+    /// The rows from `first_row` on, in batches of about `bytes`.
+    pub fn read(
+        &self,
+        first_row: u64,
+        destination: &Destination,
+        bytes: usize,
+    ) -> Result<impl Iterator<Item = Result<ExportBatch>> + Send + use<'_>> {
+        let open = || match &self.format {
             Format::Parquet(parquet) => parquet.read(self.path(), first_row, destination, &self.options),
-            Format::Csv(csv) => text::open(self.path())
-                .map_err(Problem::from)
-                .and_then(|input| CsvExport::new(input, csv, first_row, destination, &self.options))
-                .map(|rows| Box::new(rows) as Box<dyn ExportRows>),
+            Format::Csv(csv) => csv.read(text::open(self.path())?, first_row, destination, &self.options),
         };
-        Ok(Batches { export: self, rows: rows.map_err(|problem| problem.in_file(&self.name))? })
-    }
-}
-
-impl Batches<'_> {
-    pub fn next(&mut self, bytes: usize) -> Result<Option<ExportBatch>, ExportError> {
-        let batch = self.rows.next_batch(bytes);
-        if state_of(self.export.path()).ok() != Some(self.export.state) {
-            return Err(ExportError::Changed { file: self.export.name.clone() });
-        }
-        batch.map_err(|problem| problem.in_file(&self.export.name))
+        let (mut loader, mut read_more) = open().map_err(|problem| self.error(problem))?;
+        Ok(std::iter::from_fn(move || {
+            let batch = loader.next_batch(&mut read_more, bytes);
+            if state_of(self.path()).ok() != Some(self.state) {
+                return Some(Err(
+                    self.error("the file changed while it was read; wait until the export has ended")
+                ));
+            }
+            batch.map_err(|problem| self.error(problem)).transpose()
+        }))
     }
 }

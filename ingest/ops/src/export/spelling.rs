@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use snowsink_decode::rows::text::{Number, is_json, json_items, parse_number, rescale, separate};
 use snowsink_decode::rows::{Kind, Value};
 
-use super::cell::{Arena, Cell};
+use super::cell::Cell;
 use super::error::{Problem, is_no};
 use super::options::{DateOrder, DecimalMark, ExportOptions};
 use super::times;
@@ -32,82 +32,74 @@ impl Spelling {
 
     /// An error completes a sentence that begins with the value. What a database can hold and
     /// Snowflake cannot, such as an infinite date, is no error: it is rescued, as in the stream.
-    pub fn read<'a>(&self, kind: &Kind, text: &'a str, arena: &mut Arena) -> Result<Cell<'a>, Problem> {
-        let as_is = Cell::Value(Value::Text(text));
-        let text = text.trim();
+    pub fn read(&self, kind: &Kind, text: &str) -> Result<Cell<'static>, Problem> {
+        let (as_is, text) = (|| Cell::Text(text.into()), text.trim());
         let cell = match kind {
-            Kind::Text | Kind::Inferred => Some(as_is),
+            Kind::Text | Kind::Inferred => Some(as_is()),
             Kind::Boolean => boolean(text).map(|truth| Cell::Value(Value::Bool(truth))),
-            Kind::Float32 | Kind::Float64 if is_not_finite(text) => Some(Cell::Value(Value::Text(text))),
-            Kind::Float32 | Kind::Float64 => {
-                plain_number(text, self.decimal_mark).map(|plain| arena.text(&plain))
-            }
+            Kind::Float32 | Kind::Float64 if is_not_finite(text) => Some(Cell::Text(text.into())),
+            Kind::Float32 | Kind::Float64 => plain_number(text, self.decimal_mark).map(Cell::Text),
             Kind::Decimal { .. } | Kind::VariableDecimal if is_not_finite(text) => {
                 Some(Cell::unfit(kind, text))
             }
             Kind::Integer | Kind::Unsigned | Kind::Decimal { .. } | Kind::VariableDecimal => {
-                return self.exact(kind, text, arena);
+                return self.exact(kind, text);
             }
-            Kind::Bytes | Kind::Bits => bytes(text, self.base64).map(|bytes| arena.bytes(&bytes)),
+            Kind::Bytes | Kind::Bits => bytes(text, self.base64).map(Cell::Bytes),
             Kind::Date | Kind::Time(_) | Kind::Timestamp(_) | Kind::ZonedTimestamp(_) => {
-                return times::read(self.date_order, self.time_zone.as_ref(), kind, text, arena);
+                return times::read(self.date_order, self.time_zone.as_ref(), kind, text);
             }
-            Kind::Array(items) => return self.array(items, text, arena),
-            Kind::Json | Kind::Any | Kind::Map(..) | Kind::Struct(_) => is_json(text).then_some(as_is),
+            Kind::Array(items) => return self.array(items, text),
+            Kind::Json | Kind::Any | Kind::Map(..) | Kind::Struct(_) => is_json(text).then(as_is),
         };
         cell.ok_or_else(|| is_no(kind))
     }
 
-    fn exact<'a>(&self, kind: &Kind, text: &str, arena: &mut Arena) -> Result<Cell<'a>, Problem> {
+    fn exact(&self, kind: &Kind, text: &str) -> Result<Cell<'static>, Problem> {
         let plain = plain_number(text, self.decimal_mark).ok_or_else(|| is_no(kind))?;
         if *kind == Kind::Integer && is_cut_short(&plain) {
             return Err("has lost digits, as long numbers do in a spreadsheet".into());
         }
         match parse_number(&plain) {
-            Some(Number::Decimal(unscaled, scale)) => at_scale_of(kind, unscaled, scale, arena),
-            Some(Number::Wide) => Ok(arena.text(&plain)),
+            Some(Number::Decimal(unscaled, scale)) => at_scale_of(kind, unscaled, scale),
+            Some(Number::Wide) => Ok(Cell::Text(plain)),
             None => Err(is_no(kind)),
         }
     }
 
     /// JSON's `[1,2]`, or PostgreSQL's `{1,2}`.
-    fn array<'a>(&self, kind: &Kind, text: &str, arena: &mut Arena) -> Result<Cell<'a>, Problem> {
+    fn array(&self, kind: &Kind, text: &str) -> Result<Cell<'static>, Problem> {
         let items = match text.starts_with('[') && is_json(text) {
             true => Some(json_items(text, *kind == Kind::Json)),
             false => postgres_items(text),
         };
-        let (mut out, mut exact, mut parts) = (String::from("["), true, Arena::default());
+        let (mut out, mut exact) = (String::from("["), true);
         for item in items.ok_or("is no array")? {
             let cell = match &item {
-                Some(item) => self
-                    .read(kind, item, &mut parts)
-                    .map_err(|why| Problem(format!("has an item that {why}")))?,
+                Some(item) => {
+                    self.read(kind, item).map_err(|why| Problem(format!("has an item that {why}")))?
+                }
                 None => Cell::NULL,
             };
             separate(&mut out);
-            exact &= cell.render(kind, &parts, &mut out);
+            exact &= cell.render(kind, &mut out);
         }
         out.push(']');
-        Ok(arena.rendered(&out, exact))
+        Ok(Cell::Rendered(out, exact))
     }
 }
 
 /// At the stream's scale a number also has the stream's text, which a mapping may hash.
 #[inline]
-pub(super) fn at_scale_of<'a>(
-    kind: &Kind,
-    unscaled: i128,
-    scale: u8,
-    arena: &mut Arena,
-) -> Result<Cell<'a>, Problem> {
+pub(super) fn at_scale_of(kind: &Kind, unscaled: i128, scale: u8) -> Result<Cell<'static>, Problem> {
     let wanted = match *kind {
         Kind::Integer | Kind::Unsigned => 0,
         Kind::Decimal { scale: wanted @ 0..=38, .. } => wanted as u8,
         _ => scale,
     };
     match rescale(unscaled, scale, wanted) {
-        Some(rescaled) => Ok(arena.decimal(rescaled, wanted)),
-        None if scale < wanted => Ok(arena.decimal(unscaled, scale)),
+        Some(rescaled) => Ok(Cell::decimal(rescaled, wanted)),
+        None if scale < wanted => Ok(Cell::decimal(unscaled, scale)),
         None => Err(Problem(format!("has more than the column's {wanted} decimal places"))),
     }
 }
@@ -162,12 +154,12 @@ fn is_cut_short(plain: &str) -> bool {
 }
 
 /// The digits after PostgreSQL's `\x` or others' `0x`.
-pub(super) fn marked_hex(text: &str) -> Option<Vec<u8>> {
+pub(super) fn prefixed_hex(text: &str) -> Option<Vec<u8>> {
     hex::decode(text.strip_prefix("\\x").or_else(|| text.strip_prefix("0x"))?).ok()
 }
 
 fn bytes(text: &str, base64: bool) -> Option<Vec<u8>> {
-    if base64 { STANDARD.decode(text).ok() } else { marked_hex(text).or_else(|| hex::decode(text).ok()) }
+    if base64 { STANDARD.decode(text).ok() } else { prefixed_hex(text).or_else(|| hex::decode(text).ok()) }
 }
 
 fn postgres_items(array: &str) -> Option<Vec<Option<String>>> {

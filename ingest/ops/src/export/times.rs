@@ -1,35 +1,20 @@
 //! Dates and times as people and their programs write them.
 
 use jiff::civil::Date;
+use jiff::fmt::strtime;
 use snowsink_decode::rows::text::parse_time;
 use snowsink_decode::rows::{Instant, Kind, Value};
 
-use super::cell::{Arena, Cell};
+use super::cell::Cell;
 use super::error::{Problem, is_no};
 use super::options::DateOrder;
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
-
-pub(super) fn read<'a>(
+pub(super) fn read(
     date_order: Option<DateOrder>,
     time_zone: Option<&jiff::tz::TimeZone>,
     kind: &Kind,
-    text: &'a str,
-    arena: &mut Arena,
-) -> Result<Cell<'a>, Problem> {
+    text: &str,
+) -> Result<Cell<'static>, Problem> {
     let unreadable = || match is_out_of_range(kind, text) {
         true => Ok(Cell::unfit(kind, text)),
         false if date_order.is_none() && needs_order(text) => {
@@ -63,7 +48,7 @@ pub(super) fn read<'a>(
         }
         _ => {}
     }
-    Ok(arena.text(&iso))
+    Ok(Cell::Text(iso))
 }
 
 fn needs_order(text: &str) -> bool {
@@ -94,10 +79,12 @@ pub(super) fn date(text: &str, order: Option<DateOrder>) -> Option<(Date, &str)>
     };
     let [first, second, third] = [part(true), part(false), part(false)];
     let named = |name: &str| {
-        let starts = |month: &&str| {
-            name.len() >= 3 && month.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
-        };
-        MONTHS.iter().position(starts).map(|at| at as i8 + 1)
+        // Any beginning of a month's name will do, if it has the three letters of the abbreviation.
+        let parsed = strtime::parse("%b", name.get(..3)?).ok()?;
+        let in_full = parsed.to_string("%B").ok()?;
+        parsed
+            .month()
+            .filter(|_| in_full.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name)))
     };
     let (year, month, day) = match order {
         _ if first.len() == 4 && named(first).is_none() => (first, second, third),

@@ -1,37 +1,97 @@
 //! Moves partitions to chosen offsets: checks every move, and only then makes them.
 
-use serde::Serialize;
-use snowsink_engine::{ChannelRole, Fault, GroupOffset, Offsets, Token, channel_name};
+use std::str::FromStr;
+
+use snowsink_engine::source::Topics;
+use snowsink_engine::{ChannelRole, Fault, GroupOffset, Offsets, Token, TopicPartition, channel_name};
 use snowsink_snowflake::OpenOptions;
 use snowsink_tables::queries::changelog::LastOffsets;
 
-use super::survey::{Survey, TopicPositions};
-use crate::deployment::Deployment;
+use super::survey::{PartitionOffsets, Survey, TopicPositions};
+use crate::deployment::{Deployment, with_retry};
 use crate::error::{Context, Error, Result, refuse};
 use crate::position::{Position, known_tokens};
-use crate::retry::with_retry;
 use crate::source::{Partition, Source};
 
-#[derive(Default)]
+#[derive(Default, clap::Args)]
 pub struct MoveOptions {
-    /// Allows going back over records that the changelog has.
+    /// Go back over records that the changelog has. Their rows are then in it twice.
+    #[arg(long)]
     pub reread: bool,
-    /// The offsets have started over, though the topic looks the same.
+    /// The offsets have started over, though the topic looks the same: after a restore, or on brokers that have
+    /// no topic ids.
+    #[arg(long)]
     pub new_epoch: bool,
+    /// Show what would be set, and set nothing.
+    #[arg(long)]
     pub dry_run: bool,
 }
 
-/// A partition that was set, or in a dry run would be.
-#[derive(Serialize)]
-pub struct Moved {
-    table: String,
-    topic: String,
-    partition: i32,
-    token_before: Option<i64>,
-    epoch: u32,
-    next: i64,
-    earliest: i64,
-    end: i64,
+/// `TOPIC[:PARTITION]=OFFSET|earliest|latest`
+#[derive(Clone)]
+pub struct Choice {
+    /// A name, or a pattern.
+    pub topic: String,
+    matcher: Topics,
+    partition: Option<i32>,
+    place: Place,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Earliest,
+    Latest,
+    Offset(i64),
+}
+
+impl FromStr for Choice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some((whose, place)) = text.rsplit_once('=') else {
+            return Err(Error::Usage("add `=` and an offset, `earliest` or `latest`".into()));
+        };
+        let place = match (place, place.parse()) {
+            ("earliest", _) => Place::Earliest,
+            ("latest", _) => Place::Latest,
+            (_, Ok(offset @ 0..)) => Place::Offset(offset),
+            _ => return Err(Error::Usage(format!("{place:?} is not an offset, `earliest` or `latest`"))),
+        };
+        let numbered = whose.rsplit_once(':').and_then(|(topic, n)| Some((topic, Some(n.parse().ok()?))));
+        let (topic, partition) = numbered.unwrap_or((whose, None));
+        let matcher = Topics::new([topic]).map_err(|error| Error::Usage(error.to_string()))?;
+        Ok(Self { topic: topic.into(), matcher, partition, place })
+    }
+}
+
+impl Choice {
+    fn matches(&self, at: &TopicPartition) -> bool {
+        self.matcher.matches(&at.topic) && self.partition.is_none_or(|partition| partition == at.partition)
+    }
+
+    fn offset(&self, partition: &Partition) -> i64 {
+        match self.place {
+            Place::Earliest => partition.earliest,
+            Place::Latest => partition.end,
+            Place::Offset(offset) => offset,
+        }
+    }
+}
+
+impl Survey<'_> {
+    /// Where several choices match a partition, the last one counts.
+    pub fn set(&self, choices: &[Choice], options: &MoveOptions) -> Result<Vec<PartitionOffsets>> {
+        let partitions = || self.topics.iter().flat_map(|surveyed| &surveyed.topic.partitions);
+        if let Some(idle) = choices.iter().find(|choice| !partitions().any(|it| choice.matches(&it.at))) {
+            let partition = idle.partition.map(|n| format!(" with a partition {n}")).unwrap_or_default();
+            refuse!("the source has no topic {}{partition}; nothing was set", idle.topic);
+        }
+        let wanted = partitions().filter_map(|partition| {
+            let choice = choices.iter().rfind(|choice| choice.matches(&partition.at))?;
+            Some((partition.at.clone(), choice.offset(partition)))
+        });
+        make(self, &wanted.collect(), options)
+    }
 }
 
 struct Move<'a> {
@@ -43,7 +103,7 @@ struct Move<'a> {
 }
 
 /// `wanted` has the first offset to be read of each partition that is to move.
-pub fn make(survey: &Survey, wanted: &Offsets, options: &MoveOptions) -> Result<Vec<Moved>> {
+pub fn make(survey: &Survey, wanted: &Offsets, options: &MoveOptions) -> Result<Vec<PartitionOffsets>> {
     let Survey { source, deployment, .. } = survey;
     if !options.dry_run {
         refuse_members(source, &deployment.settings.name, "stop every snowsink process first")?;
@@ -60,8 +120,9 @@ pub fn make(survey: &Survey, wanted: &Offsets, options: &MoveOptions) -> Result<
         if let Source::Kafka(cluster, _) = source {
             let offsets =
                 moves.iter().map(|it| (it.partition.at.clone(), it.group_offset(deployment))).collect();
-            let committed = cluster.set_group_offsets(&offsets).map_err(Error::input);
-            committed.context("cannot commit the group's offsets; is a sink running?")?;
+            cluster
+                .set_group_offsets(&offsets)
+                .context("cannot commit the group's offsets; is a sink running?")?;
         }
         for it in moves.iter().filter(|it| it.position.has_pipe) {
             it.report_rejected_rows();
@@ -74,7 +135,7 @@ pub fn make(survey: &Survey, wanted: &Offsets, options: &MoveOptions) -> Result<
 
 pub fn refuse_members(source: &Source, group: &str, fix: &str) -> Result<()> {
     let Source::Kafka(cluster, _) = source else { return Ok(()) };
-    match cluster.members(group).map_err(Error::input)?.len() {
+    match cluster.members(group)?.len() {
         0 => Ok(()),
         members => refuse!(
             "the consumer group {group:?} has {members} member(s); {fix}. One that was killed stays a member \
@@ -182,16 +243,13 @@ impl Move<'_> {
         Ok(())
     }
 
-    fn report(&self) -> Moved {
-        Moved {
-            table: self.surveyed.route.spec.table.name.clone(),
-            topic: self.surveyed.topic.name.clone(),
-            partition: self.partition.at.partition,
-            token_before: self.position.newest().map(|token| token.offset),
-            epoch: self.epoch,
-            next: self.next,
-            earliest: self.partition.earliest,
-            end: self.partition.end,
+    fn report(&self) -> PartitionOffsets {
+        let before = self.surveyed.offsets(self.partition, self.position);
+        PartitionOffsets {
+            token_before: before.token,
+            epoch: Some(self.epoch),
+            next: Some(self.next),
+            ..before
         }
     }
 }

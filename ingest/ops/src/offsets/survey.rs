@@ -9,7 +9,7 @@ use snowsink_engine::resume::Basis;
 use snowsink_engine::source::Topics;
 
 use crate::deployment::Deployment;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result};
 use crate::position::Position;
 use crate::source::{Partition, Source, Topic};
 
@@ -31,34 +31,76 @@ pub(super) struct TopicPositions {
 
 #[derive(Serialize)]
 pub struct PartitionOffsets {
-    table: String,
-    topic: String,
-    partition: i32,
-    epoch: Option<u32>,
+    pub table: String,
+    pub topic: String,
+    pub partition: i32,
+    pub epoch: Option<u32>,
     /// The offset in the newest channel token.
-    token: Option<i64>,
+    pub token: Option<i64>,
+    /// Of a partition that was set.
+    pub token_before: Option<i64>,
     /// The consumer group's offset.
-    group: Option<i64>,
+    pub group: Option<i64>,
     /// Where a run would go on.
-    next: Option<i64>,
-    earliest: i64,
-    end: i64,
-    lag: Option<i64>,
-    note: Option<String>,
+    pub next: Option<i64>,
+    pub earliest: i64,
+    pub end: i64,
+    pub lag: Option<i64>,
+    pub note: Option<String>,
 }
 
 impl TopicPositions {
     pub fn partitions(&self) -> impl Iterator<Item = (&Partition, &Position)> {
         self.topic.partitions.iter().zip(&self.positions)
     }
+
+    pub fn offsets(&self, partition: &Partition, position: &Position) -> PartitionOffsets {
+        let Partition { at, earliest, end, .. } = partition;
+        let (token, group) = (position.newest(), position.group.as_ref());
+        let siblings = self.positions.iter().filter_map(Position::newest).collect();
+        let start = position.start(&self.topic.identity, siblings, self.route.channels_per_partition);
+        let (next, note) = match &start {
+            Err(refusal) => (None, Some(refusal.to_string())),
+            Ok(start)
+                if start.basis == Basis::Unchecked && group.is_some_and(|group| group.token.offset >= 0) =>
+            {
+                (None, Some("the token is lost; the next run asks the changelog".into()))
+            }
+            Ok(start) => {
+                let next = start.from.unwrap_or(*earliest);
+                let note = if next < *earliest {
+                    Some(format!("offsets {next} to {} expired before they were read", earliest - 1))
+                } else if next > *end && !self.topic.identity.is_dump() {
+                    Some("the source ends before this offset".into())
+                } else if start.basis == Basis::Chosen {
+                    Some("set by hand; no row has followed yet".into())
+                } else {
+                    start.warning.clone()
+                };
+                (Some(next), note)
+            }
+        };
+        PartitionOffsets {
+            table: self.route.spec.table.name.clone(),
+            topic: self.topic.name.clone(),
+            partition: at.partition,
+            epoch: start.ok().map(|start| start.epoch).or(token.as_ref().map(|token| token.epoch)),
+            token: token.map(|token| token.offset),
+            token_before: None,
+            group: group.map(|group| group.next),
+            next,
+            earliest: *earliest,
+            end: *end,
+            lag: next.map(|next| (end - next).max(0)),
+            note,
+        }
+    }
 }
 
 impl<'a> Survey<'a> {
     pub fn of(deployment: &'a Deployment, source: &'a Source, wanted: &Topics) -> Result<Self> {
-        let topics = deployment.topics(source, wanted)?;
-        if topics.is_empty() {
-            refuse!("no topic of the source matches the topics asked for");
-        }
+        deployment.sign_in()?;
+        let topics = deployment.require_topics(source, wanted)?;
         let read = async |topic: Topic| {
             let route = deployment.router.route(&topic.name);
             let positions = Position::of_topic(deployment, &route.spec, &topic).await?;
@@ -71,49 +113,8 @@ impl<'a> Survey<'a> {
 
     pub fn show(&self) -> Vec<PartitionOffsets> {
         let rows = self.topics.iter().flat_map(|surveyed| {
-            surveyed.partitions().map(move |(partition, position)| offsets(surveyed, partition, position))
+            surveyed.partitions().map(move |(partition, position)| surveyed.offsets(partition, position))
         });
         rows.collect()
-    }
-}
-
-fn offsets(surveyed: &TopicPositions, partition: &Partition, position: &Position) -> PartitionOffsets {
-    let Partition { at, earliest, end, .. } = partition;
-    let (token, group) = (position.newest(), position.group.as_ref());
-    let siblings = surveyed.positions.iter().filter_map(Position::newest).collect();
-    let start = position.start(&surveyed.topic.identity, siblings, surveyed.route.channels_per_partition);
-    let (next, note) = match &start {
-        Err(refusal) => (None, Some(refusal.to_string())),
-        Ok(start)
-            if start.basis == Basis::Unchecked && group.is_some_and(|group| group.token.offset >= 0) =>
-        {
-            (None, Some("the token is lost; the next run asks the changelog".into()))
-        }
-        Ok(start) => {
-            let next = start.from.unwrap_or(*earliest);
-            let note = if next < *earliest {
-                Some(format!("offsets {next} to {} expired before they were read", earliest - 1))
-            } else if next > *end && !surveyed.topic.identity.is_dump() {
-                Some("the source ends before this offset".into())
-            } else if start.basis == Basis::Chosen {
-                Some("set by hand; no row has followed yet".into())
-            } else {
-                start.warning.clone()
-            };
-            (Some(next), note)
-        }
-    };
-    PartitionOffsets {
-        table: surveyed.route.spec.table.name.clone(),
-        topic: surveyed.topic.name.clone(),
-        partition: at.partition,
-        epoch: start.ok().map(|start| start.epoch).or(token.as_ref().map(|token| token.epoch)),
-        token: token.map(|token| token.offset),
-        group: group.map(|group| group.next),
-        next,
-        earliest: *earliest,
-        end: *end,
-        lag: next.map(|next| (end - next).max(0)),
-        note,
     }
 }

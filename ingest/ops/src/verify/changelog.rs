@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use snowsink_decode::meta::{self, EPOCH, OFFSET, TOPIC};
+use snowsink_decode::meta::{self, EPOCH, TOPIC};
 use snowsink_decode::{Column, DecodeError, OrderState};
 use snowsink_engine::{ChannelRole, MAX_SHARDS, OnBadRecord, Route, Token, TopicPartition, shard_of};
 use snowsink_tables::queries::changelog::{LastOffsets, TopicRows};
 use snowsink_tables::queries::dead_letters::Scope;
 
 use super::report::{Comparison, Report};
-use super::values::{Fields, Row, contrast};
+use super::values::{Fields, Row, contrast, is_delete, offset_of};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result, refuse};
 use crate::position::{Position, known_tokens};
@@ -25,15 +25,36 @@ const WINDOW_RECORDS: usize = 50_000;
 /// A dump's partitions are read together, and share this.
 const ALL_WINDOWS_BYTES: usize = 128 << 20;
 
-/// The part of each topic that is compared.
+// The part of each topic that is compared.
+#[derive(clap::Args)]
 pub struct OffsetRange {
-    /// Empty means all.
-    pub partitions: Vec<i32>,
-    pub first_offset: Option<i64>,
-    pub last_offset: Option<i64>,
+    /// Only this partition of each topic. May be repeated.
+    #[arg(long = "partition", value_name = "N")]
+    partitions: Vec<i32>,
+    /// Begin each partition here, and not at its earliest record.
+    #[arg(long, value_name = "OFFSET")]
+    first_offset: Option<i64>,
+    /// End each partition here, and not at its latest record.
+    #[arg(long, value_name = "OFFSET")]
+    last_offset: Option<i64>,
+    /// Count records that the sink has not committed yet as missing.
+    #[arg(long)]
+    complete: bool,
 }
 
 impl OffsetRange {
+    pub fn validate(&self, has_source: bool) -> Result<()> {
+        let Self { partitions, first_offset, last_offset, complete } = self;
+        let is_limited = !partitions.is_empty() || first_offset.or(*last_offset).is_some();
+        Err(Error::Usage(if first_offset.zip(*last_offset).is_some_and(|(first, last)| first > last) {
+            "`--first-offset` is above `--last-offset`".into()
+        } else if !has_source && (is_limited || *complete) {
+            "a range of offsets and `--complete` need a source: set `brokers`, or use `--from`".into()
+        } else {
+            return Ok(());
+        }))
+    }
+
     fn of(&self, partition: &Partition) -> Range<i64> {
         let is_wanted = self.partitions.is_empty() || self.partitions.contains(&partition.at.partition);
         let end = self.last_offset.map_or(partition.end, |last| last.saturating_add(1).min(partition.end));
@@ -41,18 +62,16 @@ impl OffsetRange {
     }
 }
 
-/// With `complete`, records that the sink has not committed yet count as missing.
 pub fn compare_changelogs(
     deployment: &Deployment,
     source: &Source,
     topics: &[Topic],
     range: &OffsetRange,
-    complete: bool,
     report: &mut Report,
 ) -> Result<()> {
     let mut checks = Vec::new();
     for topic in topics {
-        checks.extend(checks_of(deployment, topic, range, complete)?);
+        checks.extend(checks_of(deployment, topic, range)?);
     }
     for checks in checks.chunks_mut(source.partitions_per_scan()) {
         let window_bytes = WINDOW_BYTES.min(ALL_WINDOWS_BYTES / checks.len());
@@ -63,7 +82,7 @@ pub fn compare_changelogs(
             if let Some(check) = by_partition.get_mut(&record.at) {
                 check.push(&record, window_bytes, report)?;
             }
-            Ok::<_, Error>(ControlFlow::Continue(()))
+            Ok(ControlFlow::Continue(()))
         })?;
         checks.iter_mut().try_for_each(|check| check.finish(report))?;
     }
@@ -75,7 +94,6 @@ fn checks_of<'a>(
     deployment: &'a Deployment,
     topic: &'a Topic,
     range: &OffsetRange,
-    complete: bool,
 ) -> Result<Vec<PartitionCheck<'a>>> {
     let Deployment { settings, ddl, sql, runtime, .. } = deployment;
     let route = deployment.router.route(&topic.name);
@@ -94,7 +112,7 @@ fn checks_of<'a>(
     // The changelog is asked only for what no token tells.
     let lacks_token = |epoch| positions.iter().any(|position| committed_by_shard(position, epoch).is_none());
     let last_offsets = match &rows {
-        Some(rows) if told.is_none_or(|epoch| !complete && lacks_token(epoch)) => {
+        Some(rows) if told.is_none_or(|epoch| !range.complete && lacks_token(epoch)) => {
             runtime.block_on(rows.last_offsets())?
         }
         _ => LastOffsets::new(),
@@ -107,7 +125,7 @@ fn checks_of<'a>(
         topic.partitions.iter().zip(&positions).filter(|(it, _)| !range.of(it).is_empty())
     {
         let committed = match committed_by_shard(position, epoch) {
-            _ if complete || columns.is_none() => vec![i64::MAX],
+            _ if range.complete || columns.is_none() => vec![i64::MAX],
             Some(committed) => committed,
             None => vec![last_offsets.get(&(partition.at.partition, epoch)).copied().unwrap_or(-1)],
         };
@@ -170,14 +188,6 @@ struct Offset {
     problem: Option<DecodeError>,
     expected: Vec<Row>,
     stored: Vec<Row>,
-}
-
-fn is_delete(row: &Row) -> bool {
-    row.get(meta::DELETED).is_some_and(|truth| truth == "true")
-}
-
-fn offset_of(row: &Row) -> i64 {
-    row.get(OFFSET).and_then(|text| text.parse().ok()).unwrap_or(-1)
 }
 
 impl PartitionCheck<'_> {

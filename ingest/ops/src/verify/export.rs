@@ -12,9 +12,9 @@ use snowsink_tables::Keyless;
 use snowsink_tables::queries::current;
 
 use super::report::Report;
-use super::values::{Fields, Row, contrast, identify};
+use super::values::{Fields, Row, contrast, identify, is_delete, offset_of};
 use crate::deployment::Deployment;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
 use crate::export::{Destination, Export, ExportOptions, destination};
 
 const NAME: &str = "export = current state";
@@ -62,20 +62,19 @@ struct Reading<'a> {
 
 impl Reading<'_> {
     /// Returns the number of rows that were skipped.
-    fn each(&mut self, mut visit: impl FnMut(&Export, &str, Row, (u64, u64))) -> Result<u64> {
+    fn each(&mut self, mut visit: impl FnMut(&Export, i64, Row, (u64, u64))) -> Result<u64> {
         let mut skipped = 0;
         for export in &self.exports {
-            let mut batches = export.read(0, &self.destination).map_err(Error::input)?;
-            while let Some(next) = batches.next(BATCH_BYTES).map_err(Error::input)? {
+            for next in export.read(0, &self.destination, BATCH_BYTES)? {
+                let next = next?;
                 skipped += next.skipped;
                 self.projection
                     .fields
                     .extend(next.batch.shape.columns.iter().map(|column| column.field().0.to_owned()));
                 for mut row in self.fields.decoded(&next.batch) {
-                    let number =
-                        row.get(meta::OFFSET).and_then(|offset| offset.parse::<u64>().ok()).unwrap_or(0) + 1;
+                    let number = offset_of(&row) + 1;
                     let digests = self.projection.apply(&mut row);
-                    visit(export, &number.to_string(), row, digests);
+                    visit(export, number, row, digests);
                 }
             }
         }
@@ -95,7 +94,7 @@ pub fn compare_export(
         refuse!("{} has no rows yet", spec.changelog())
     };
     let destination = runtime.block_on(destination(ddl, route))?;
-    let exports = files.iter().map(|file| Export::open(file, &destination, options).map_err(Error::input));
+    let exports = files.iter().map(|file| Export::open(file, &destination, options));
     let exports: Vec<_> = exports.collect::<Result<_>>()?;
     exports
         .iter()
@@ -128,7 +127,7 @@ pub fn compare_export(
     };
     runtime.block_on(current::read_pages(sql, spec, &latest, |page| {
         for mut row in reading.fields.stored(page) {
-            if row.get(meta::DELETED).is_some_and(|truth| truth == "true") {
+            if is_delete(&row) {
                 continue;
             }
             let copies = row.get(COUNT).and_then(|copies| copies.parse::<usize>().ok());
@@ -158,7 +157,7 @@ pub fn compare_export(
             }
             for at in places {
                 outcomes[at] = if digests[at].1 == of_values { Outcome::Matched } else { Outcome::Differs };
-                if outcomes[at] == Outcome::Differs && differing.len() < comparison.show() {
+                if outcomes[at] == Outcome::Differs && differing.len() < comparison.show {
                     differing.insert(of_key, row.clone());
                 }
             }

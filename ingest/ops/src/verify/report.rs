@@ -3,11 +3,12 @@
 use snowsink_snowflake::ObjectName;
 
 /// Hears a line about a table.
-type Listener = fn(&ObjectName, &str);
+pub type Listener = fn(&ObjectName, &str);
 
+/// `listener` hears the first `show` differences of each comparison.
 pub struct Report {
-    show: u64,
-    listener: Listener,
+    pub show: usize,
+    pub listener: Listener,
     pub comparisons: Vec<Comparison>,
 }
 
@@ -19,17 +20,12 @@ pub struct Comparison {
     pub differences: u64,
     /// What is no difference and still worth knowing, and how often it was so.
     pub notes: Vec<(&'static str, u64)>,
-    show: u64,
-    lines: u64,
+    pub(super) show: usize,
+    lines: usize,
     listener: Listener,
 }
 
 impl Report {
-    /// `listener` hears the first `show` differences of each comparison.
-    pub fn new(show: u64, listener: Listener) -> Self {
-        Self { show, listener, comparisons: Vec::new() }
-    }
-
     pub(super) fn of(&mut self, table: &ObjectName, what: &'static str) -> &mut Comparison {
         let known = self.comparisons.iter().rposition(|it| (&it.table, it.what) == (table, what));
         let at = known.unwrap_or_else(|| {
@@ -64,10 +60,6 @@ impl Comparison {
 
     pub(super) fn say(&self, text: &str) {
         (self.listener)(&self.table, text);
-    }
-
-    pub(super) fn show(&self) -> usize {
-        self.show.try_into().unwrap_or(usize::MAX)
     }
 
     /// With `times` 0 the note has no number.

@@ -154,9 +154,7 @@ fn as_sent(array: &dyn Array, row: usize, ty: ColumnType) -> String {
         }
         DataType::Float64 => array.as_primitive::<Float64Type>().value(row).to_string(),
         DataType::Boolean => array.as_boolean().value(row).to_string(),
-        DataType::Binary => {
-            array.as_binary::<i32>().value(row).iter().map(|byte| format!("{byte:02x}")).collect()
-        }
+        DataType::Binary => hex::encode(array.as_binary::<i32>().value(row)),
         DataType::Date32 => array.as_primitive::<Date32Type>().value(row).to_string(),
         DataType::Time64(_) => scaled(array.as_primitive::<Time64NanosecondType>().value(row).into(), 9),
         DataType::Timestamp(..) => {
@@ -179,14 +177,24 @@ fn scaled(unscaled: i128, scale: usize) -> String {
     format!("{}{whole}{}{fraction}", if unscaled < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" })
 }
 
-fn epoch_nanos(iso: &str) -> Option<i128> {
+/// Of a timestamp that the decoder holds as text. `jiff::Timestamp` ends a day before the year 9999 does, so the
+/// offset is applied here.
+pub fn epoch_nanos(iso: &str) -> Option<i128> {
     let pieces = jiff::fmt::temporal::Pieces::parse(iso).ok()?;
-    let local =
-        pieces.date().to_datetime(pieces.time()?).duration_since(jiff::civil::date(1970, 1, 1).into());
+    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let east = pieces.to_numeric_offset().map_or(0, |offset| offset.seconds());
     Some(
-        local.as_nanos()
-            - i128::from(pieces.to_numeric_offset().map_or(0, |offset| offset.seconds())) * 1_000_000_000,
+        local.duration_since(jiff::civil::date(1970, 1, 1).into()).as_nanos()
+            - i128::from(east) * 1_000_000_000,
     )
+}
+
+pub fn is_delete(row: &Row) -> bool {
+    row.get(meta::DELETED).is_some_and(|truth| truth == "true")
+}
+
+pub fn offset_of(row: &Row) -> i64 {
+    row.get(meta::OFFSET).and_then(|text| text.parse().ok()).unwrap_or(-1)
 }
 
 fn trim_number(digits: &str) -> &str {

@@ -5,6 +5,7 @@ pub mod backfill;
 pub mod changelog;
 pub mod current;
 pub mod dead_letters;
+pub mod demo;
 mod fetch;
 pub mod grants;
 pub mod probes;

@@ -7,17 +7,17 @@ mod survey;
 
 use std::io::{self, BufRead, Read};
 
-use snowsink_decode::rows::{Kind, KnownFields, as_written};
+use snowsink_decode::rows::{Kind, KnownFields, Value, as_written};
+use snowsink_snowflake::decode_text;
 
 use self::header::Header;
 use self::records::{Record, Records};
 use self::survey::{Findings, Survey};
-use super::cell::{Arena, Cell};
-use super::error::{Problem, advice, shown};
+use super::cell::Cell;
+use super::error::{Problem, shown};
 use super::headings::resolve;
-use super::loader::{ExportBatch, ExportRows, Loader};
+use super::loader::{Loaded, Loader, ReadMore};
 use super::options::{DecimalMark, Destination, ExportOptions};
-use super::spelling::Spelling;
 
 const SAMPLE_BYTES: u64 = 1 << 20;
 
@@ -46,11 +46,12 @@ impl<R: BufRead> Body<R> {
         Ok(body)
     }
 
-    /// Files that were joined with `cat` repeat their header, and the byte-order mark before it.
+    /// Files that were joined with `cat` repeat their header, whose first field then begins a file.
     fn advance(&mut self, header: &Header) -> Result<bool, Problem> {
         while self.records.read(&mut self.record)? {
-            let texts = self.record.texts().map(|text| text.trim_start_matches('\u{feff}'));
-            if texts.ne(header.record.texts()) {
+            let (mut texts, mut headings) = (self.record.texts(), header.record.texts());
+            let (first, heading) = (texts.next().unwrap_or_default(), headings.next());
+            if texts.ne(headings) || decode_text(first.as_bytes()).ok().as_deref() != heading {
                 return Ok(true);
             }
         }
@@ -76,7 +77,7 @@ impl<R: BufRead> Body<R> {
 }
 
 impl CsvFormat {
-    /// `open` gives the file's UTF-8 text from its beginning, without a byte-order mark.
+    /// `open` gives the file's UTF-8 text from its beginning.
     pub fn survey<R: BufRead>(
         open: impl Fn() -> io::Result<R>,
         destination: &Destination,
@@ -118,79 +119,53 @@ impl CsvFormat {
     pub fn warnings(&self) -> &[String] {
         &self.findings.warnings
     }
-}
 
-pub(super) struct CsvExport<'a, R> {
-    format: &'a CsvFormat,
-    body: Body<R>,
-    loader: Loader,
-    /// The columns that are loaded, by their place in a row.
-    columns: Vec<(usize, Kind, Spelling)>,
-    arena: Arena,
-}
-
-impl<'a, R: BufRead> CsvExport<'a, R> {
-    pub fn new(
-        input: R,
-        format: &'a CsvFormat,
+    pub fn read<'a>(
+        &'a self,
+        input: impl BufRead + Send + 'a,
         first_row: u64,
         destination: &Destination,
         options: &ExportOptions,
-    ) -> Result<Self, Problem> {
+    ) -> Result<(Loader, ReadMore<'a>), Problem> {
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
-        for (at, (name, finding)) in format.names.iter().zip(&format.findings.columns).enumerate() {
+        for (place, (name, finding)) in self.names.iter().zip(&self.findings.columns).enumerate() {
             let Some((kind, mut spelling)) = finding.clone().filter(|_| !name.is_empty()) else { continue };
             // A type was guessed only from plain spellings.
-            if format.undecoded[at].is_none() {
+            if self.undecoded[place].is_none() {
                 spelling.decimal_mark = DecimalMark::Point;
             }
             fields.push((name.clone(), as_written(kind.clone())));
-            columns.push((at, kind, spelling));
+            let is_undecoded = self.undecoded[place] == Some(true);
+            columns.push((Loaded { place, name: name.clone(), kind, is_undecoded }, spelling));
         }
-        let mut body = Body::new(input, &format.header)?;
+        let mut body = Body::new(input, &self.header)?;
         for _ in 0..first_row {
-            body.advance(&format.header)?;
+            body.advance(&self.header)?;
         }
-        let loader = match format.rows {
-            0 => Loader::new(&Destination::default(), &fields, options.lenient, first_row),
-            _ => Loader::new(destination, &fields, options.lenient, first_row),
-        }?;
-        Ok(Self { format, body, loader, columns, arena: Arena::default() })
-    }
-
-    fn push(&mut self) -> Result<(), Problem> {
-        let CsvFormat { names, findings, undecoded, .. } = self.format;
-        if let Some(problem) = self.body.misfit(names) {
-            self.loader.next_row += 1;
-            return self.loader.refuse(problem);
-        }
-        let (line, raws) = (self.body.record.line, self.body.record.fields().collect::<Vec<_>>());
-        self.arena.clear();
-        let mut cells = Vec::with_capacity(self.columns.len());
-        for (at, kind, spelling) in &self.columns {
-            let (raw, name) = (raws[*at], &names[*at]);
-            let cell = match findings.nulls.has(raw, kind) {
-                true => Ok(Cell::NULL),
-                false => spelling.read(kind, raw.text, &mut self.arena),
-            };
-            cells.push(match cell {
-                Ok(cell) => cell,
-                Err(_) if self.loader.lenient => Cell::unfit(kind, raw.text),
-                Err(why) => {
-                    let (text, advice) = (shown(raw.text), advice(name, undecoded[*at] == Some(true)));
-                    return Err(Problem(format!("line {line}, column `{name}`: {text} {why}. {advice}")));
-                }
-            });
-        }
-        self.loader.push(&cells, &self.arena, || format!("line {line}"))
-    }
-}
-
-impl<R: BufRead + Send> ExportRows for CsvExport<'_, R> {
-    fn next_batch(&mut self, bytes: usize) -> Result<Option<ExportBatch>, Problem> {
-        while self.loader.decoder.bytes() < bytes && self.body.advance(&self.format.header)? {
-            self.push()?;
-        }
-        Ok(self.loader.finish())
+        let read_row = move |loader: &mut Loader| {
+            if !body.advance(&self.header)? {
+                return Ok(false);
+            }
+            if let Some(problem) = body.misfit(&self.names) {
+                loader.next_row += 1;
+                return loader.refuse(problem).map(|()| true);
+            }
+            let (line, raws) =
+                (|| format!("line {}", body.record.line), Vec::from_iter(body.record.fields()));
+            let mut cells = Vec::with_capacity(columns.len());
+            for (column, spelling) in &columns {
+                let raw = raws[column.place];
+                cells.push(match &column.kind {
+                    kind if self.findings.nulls.has(raw, kind) => Cell::NULL,
+                    Kind::Text => Cell::Value(Value::Text(raw.text)),
+                    kind => spelling
+                        .read(kind, raw.text)
+                        .or_else(|why| loader.rescue(&line(), column, raw.text, why))?,
+                });
+            }
+            loader.push(&cells, line).map(|()| true)
+        };
+        let destination = if self.rows == 0 { &Destination::default() } else { destination };
+        Ok((Loader::new(destination, &fields, options.lenient, first_row)?, Box::new(read_row)))
     }
 }

@@ -7,7 +7,7 @@ use snowsink_decode::rows::{Instant, Kind, Unit};
 use super::records::Raw;
 use crate::export::error::{Problem, shown};
 use crate::export::options::{DateOrder, DecimalMark, ExportOptions};
-use crate::export::spelling::{Spelling, marked_hex, plain_number};
+use crate::export::spelling::{Spelling, plain_number, prefixed_hex};
 use crate::export::times;
 
 /// What programs write for NULL. None of them is a number, a time or a boolean.
@@ -70,7 +70,7 @@ impl Guess {
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
         let is_digits =
             |text: &str| (1..=19).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
-        // Leading zeros mark a code.
+        // Leading zeros mean a code.
         let is_number = is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'));
         let kind = match text {
             _ if is_number && whole == unsigned => Kind::Integer,
@@ -111,9 +111,10 @@ struct Column {
     has_words: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Survey {
     columns: Vec<Column>,
-    marks: Ambiguity,
+    decimal_marks: Ambiguity,
     orders: Ambiguity,
     /// A spelling of NULL met in a column that holds no text, and whether it had quotes.
     typed_null: Option<(String, bool)>,
@@ -131,13 +132,7 @@ pub(super) struct Findings {
 impl Survey {
     pub fn new(kinds: impl Iterator<Item = Option<Kind>>) -> Self {
         let columns = kinds.map(|kind| Column { kind, ..Column::default() }).collect();
-        Self {
-            columns,
-            marks: Ambiguity::default(),
-            orders: Ambiguity::default(),
-            typed_null: None,
-            has_unquoted: false,
-        }
+        Self { columns, ..Self::default() }
     }
 
     pub fn see(&mut self, at: usize, raw: Raw<'_>, null: Option<&str>, place: &dyn Fn() -> String) {
@@ -175,10 +170,10 @@ impl Survey {
             | Kind::Float64
             | Kind::Decimal { .. }
             | Kind::VariableDecimal
-                if self.marks.proven.is_none() && text.contains(['.', ',']) =>
+                if self.decimal_marks.proven.is_none() && text.contains(['.', ',']) =>
             {
                 let readings = [DecimalMark::Point, DecimalMark::Comma].map(|mark| plain_number(text, mark));
-                self.marks.see(readings, text, place);
+                self.decimal_marks.see(readings, text, place);
             }
             Kind::Date | Kind::Timestamp(_) | Kind::ZonedTimestamp(_)
                 if self.orders.proven.is_none() && parse_date(text.get(..10).unwrap_or(text)).is_none() =>
@@ -190,7 +185,7 @@ impl Survey {
             Kind::Bytes if text.bytes().all(|byte| matches!(byte, b'0' | b'1')) => {
                 column.bits.get_or_insert_with(|| format!("{}: {}", place(), shown(text)));
             }
-            Kind::Bytes if marked_hex(text).is_some() || hex::decode(text).is_ok() => column.is_hex = true,
+            Kind::Bytes if prefixed_hex(text).is_some() || hex::decode(text).is_ok() => column.is_hex = true,
             Kind::Bytes => column.is_base64 = true,
             _ => {}
         }
@@ -199,18 +194,21 @@ impl Survey {
     pub fn conclude(self, delimiter: u8, options: &ExportOptions) -> Result<Findings, Problem> {
         let mut warnings = Vec::new();
         let mut spelling = Spelling::new(options);
-        spelling.decimal_mark = match (options.decimal_mark, self.marks.proven, &self.marks.doubt) {
-            (Some(mark), ..) => mark,
-            (_, Some(proven), _) => [DecimalMark::Point, DecimalMark::Comma][proven],
-            // Those who write a decimal comma separate their fields with something else.
-            (_, _, Some((text, place))) if delimiter == b';' || delimiter != b',' && text.contains(',') => {
-                return Err(Problem(format!(
-                    "{place}: {} could have a decimal mark or a thousands separator; give --decimal-mark",
-                    shown(text)
-                )));
-            }
-            _ => DecimalMark::Point,
-        };
+        spelling.decimal_mark =
+            match (options.decimal_mark, self.decimal_marks.proven, &self.decimal_marks.doubt) {
+                (Some(mark), ..) => mark,
+                (_, Some(proven), _) => [DecimalMark::Point, DecimalMark::Comma][proven],
+                // Those who write a decimal comma separate their fields with something else.
+                (_, _, Some((text, place)))
+                    if delimiter == b';' || delimiter != b',' && text.contains(',') =>
+                {
+                    return Err(Problem(format!(
+                        "{place}: {} could have a decimal mark or a thousands separator; give --decimal-mark",
+                        shown(text)
+                    )));
+                }
+                _ => DecimalMark::Point,
+            };
         spelling.date_order = match (options.date_order, self.orders.proven, &self.orders.doubt) {
             (Some(order), ..) => Some(order),
             (_, Some(proven), _) => Some([DateOrder::DayFirst, DateOrder::MonthFirst][proven]),

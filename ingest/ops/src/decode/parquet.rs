@@ -4,26 +4,26 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, TimestampMicrosecondArray, new_null_array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use jiff::civil;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Compression;
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use snowsink_decode::{ColumnType, meta};
 use tempfile::NamedTempFile;
 
-use super::table::{Output, Table};
-use crate::usage::usage;
+use super::table::DecodedTable;
+use crate::error::{Error, Result};
+use crate::verify::epoch_nanos;
 
 /// What all tables together may hold in memory before their row groups are written.
 const OPEN_BYTES: usize = 128 << 20;
 
-pub struct Files {
+pub struct ParquetFiles {
     folder: PathBuf,
     tables: HashMap<String, Parts>,
 }
@@ -36,15 +36,16 @@ struct Parts {
     cut_nanoseconds: bool,
 }
 
-impl Files {
+impl ParquetFiles {
     pub fn new(folder: &Path) -> Result<Self> {
         let writable = std::fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder));
-        writable
-            .map_err(|error| usage(format!("--parquet: cannot write in {}: {error}", folder.display())))?;
+        writable.map_err(|error| {
+            Error::Usage(format!("--parquet: cannot write in {}: {error}", folder.display()))
+        })?;
         Ok(Self { folder: folder.into(), tables: HashMap::new() })
     }
 
-    fn path(&self, table: &Table) -> PathBuf {
+    fn path(&self, table: &DecodedTable) -> PathBuf {
         // A table's name may be any text, and must stay one file's name.
         let escape =
             |(at, c): (usize, char)| match c.is_alphanumeric() || "_-$".contains(c) || (c == '.' && at > 0) {
@@ -54,7 +55,11 @@ impl Files {
         self.folder.join(table.label.char_indices().map(escape).collect::<String>() + ".parquet")
     }
 
-    fn append(&mut self, table: &Table, rows: &RecordBatch) -> Result<()> {
+    pub fn write(&mut self, table: &DecodedTable, rows: &RecordBatch) -> Result<()> {
+        self.append(table, rows).map_err(|cause| Error::Parquet(self.path(table), cause))
+    }
+
+    fn append(&mut self, table: &DecodedTable, rows: &RecordBatch) -> Result<(), ParquetError> {
         let schema = schema_of(table);
         let mut parts = match self.tables.remove(&table.label) {
             Some(parts) => parts,
@@ -78,7 +83,7 @@ impl Files {
         Ok(())
     }
 
-    fn join(&self, Parts { closed, open, schema, .. }: Parts) -> Result<NamedTempFile> {
+    fn join(&self, Parts { closed, open, schema, .. }: Parts) -> Result<NamedTempFile, ParquetError> {
         let last = open.into_inner()?;
         if closed.is_empty() {
             return Ok(last);
@@ -92,16 +97,11 @@ impl Files {
                 }
             }
         }
-        Ok(whole.into_inner()?)
-    }
-}
-
-impl Output for Files {
-    fn write(&mut self, table: &Table, rows: &RecordBatch) -> Result<()> {
-        self.append(table, rows).with_context(|| format!("cannot write {}", self.path(table).display()))
+        whole.into_inner()
     }
 
-    fn finish(&mut self, table: &Table) -> Result<()> {
+    /// Call it for each table, once all its rows are written.
+    pub fn finish(&mut self, table: &DecodedTable) -> Result<()> {
         let (path, Some(parts)) = (self.path(table), self.tables.remove(&table.label)) else { return Ok(()) };
         if parts.cut_nanoseconds {
             tracing::warn!(
@@ -109,22 +109,23 @@ impl Output for Files {
                 "timestamps in Parquet have microseconds, so finer digits were cut"
             );
         }
-        let saved = self.join(parts).and_then(|file| Ok(file.persist(&path)?));
-        saved.map(drop).with_context(|| format!("cannot write {}", path.display()))
+        let saved =
+            self.join(parts).and_then(|file| Ok(file.persist(&path).map_err(|failed| failed.error)?));
+        saved.map(drop).map_err(|cause| Error::Parquet(path, cause))
     }
 }
 
-fn writer(folder: &Path, schema: &SchemaRef) -> Result<ArrowWriter<NamedTempFile>> {
+fn writer(folder: &Path, schema: &SchemaRef) -> Result<ArrowWriter<NamedTempFile>, ParquetError> {
     use std::os::unix::fs::PermissionsExt;
     // As for any other new file, the umask decides.
     let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
     let properties =
         WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).build();
-    Ok(ArrowWriter::try_new(file, schema.clone(), Some(properties))?)
+    ArrowWriter::try_new(file, schema.clone(), Some(properties))
 }
 
-fn schema_of(table: &Table) -> SchemaRef {
-    let source = table.columns.iter().map(|column| (column.name.as_str(), column.ty));
+fn schema_of(table: &DecodedTable) -> SchemaRef {
+    let source = table.shape.columns.iter().map(|column| (column.name.as_str(), column.ty));
     let own = meta::ALL.into_iter().filter(|(name, _)| *name != meta::SNOWFLAKE_TS_MS);
     let field = |(name, ty): (&str, ColumnType)| {
         let data_type = match ty {
@@ -146,10 +147,14 @@ fn schema_of(table: &Table) -> SchemaRef {
 }
 
 /// A batch leaves out columns that are all null, and picks for each the cheapest Arrow type that holds its values.
-fn conform(rows: &RecordBatch, schema: &SchemaRef, cut_nanoseconds: &mut bool) -> Result<RecordBatch> {
+fn conform(
+    rows: &RecordBatch,
+    schema: &SchemaRef,
+    cut_nanoseconds: &mut bool,
+) -> Result<RecordBatch, ParquetError> {
     let mut columns: HashMap<&String, ArrayRef> = HashMap::new();
     for (field, array) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        let mut array = convert(array, schema.field_with_name(field.name())?.data_type(), cut_nanoseconds)?;
+        let mut array = convert(array, schema.field_with_name(field.name())?.data_type(), cut_nanoseconds);
         if let Some(other) = columns.get(field.name()) {
             let is_filled: BooleanArray = (0..array.len()).map(|row| Some(array.is_valid(row))).collect();
             array = arrow_select::zip::zip(&is_filled, &array, other)?;
@@ -162,25 +167,21 @@ fn conform(rows: &RecordBatch, schema: &SchemaRef, cut_nanoseconds: &mut bool) -
     Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())?)
 }
 
-fn convert(array: &ArrayRef, to: &DataType, cut_nanoseconds: &mut bool) -> Result<ArrayRef> {
-    Ok(match (array.data_type(), to) {
+fn convert(array: &ArrayRef, to: &DataType, cut_nanoseconds: &mut bool) -> ArrayRef {
+    match (array.data_type(), to) {
         (DataType::Int64, DataType::Decimal128(_, 0)) => {
             let wide = array.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
             Arc::new(wide.with_data_type(to.clone()))
         }
         (DataType::Utf8, DataType::Timestamp(..)) => {
-            let mut micros = |text: &str| -> Result<i64> {
-                // `jiff::Timestamp` ends a day before the year 9999 does, so the offset is applied here.
-                let pieces = jiff::fmt::temporal::Pieces::parse(text)?;
-                let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-                let east = pieces.to_numeric_offset().map_or(0, |offset| offset.seconds());
-                let nanos = local.duration_since(civil::date(1970, 1, 1).into()).as_nanos();
+            let mut micros = |text: &str| {
+                let nanos = epoch_nanos(text)?;
                 *cut_nanoseconds |= nanos % 1000 != 0;
-                Ok(i64::try_from(nanos.div_euclid(1000))? - i64::from(east) * 1_000_000)
+                Some(nanos.div_euclid(1000) as i64)
             };
-            let values = array.as_string::<i32>().iter().map(|text| text.map(&mut micros).transpose());
-            Arc::new(values.collect::<Result<TimestampMicrosecondArray>>()?.with_data_type(to.clone()))
+            let values = array.as_string::<i32>().iter().map(|text| micros(text?));
+            Arc::new(values.collect::<TimestampMicrosecondArray>().with_data_type(to.clone()))
         }
         _ => array.clone(),
-    })
+    }
 }
