@@ -4,6 +4,7 @@ pub mod account;
 pub mod changelog;
 pub mod current;
 pub mod dead_letters;
+pub mod demo;
 mod fetch;
 pub mod grants;
 pub mod probes;
