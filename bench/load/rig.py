@@ -62,14 +62,14 @@ class Running:
                 self._peak_kib = int(line.split()[1])
         return self._peak_kib / 1024
 
-    def wait(self) -> Cost:
+    def wait(self, code: int = 0) -> Cost:
         while not (ended := os.wait4(self.popen.pid, os.WNOHANG))[0]:
             self.peak_mib()
             time.sleep(0.02)
         _, status, usage = ended
         self.popen.returncode = os.waitstatus_to_exitcode(status)
         output = self.log.read_text()
-        if self.popen.returncode != 0:
+        if self.popen.returncode != code:
             raise RuntimeError(f"{self.popen.args!r} exited with {self.popen.returncode}\n{output[-4000:]}")
         return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - self.began, self._peak_kib / 1024, output)
 

@@ -36,9 +36,7 @@ pub fn avro_schemas() -> Schemas {
     let text = std::fs::read(corpus("avro-schemas.json")).expect("the corpus is part of the checkout");
     let by_id: std::collections::HashMap<u32, String> = serde_json::from_slice(&text).expect("schemas by id");
     let schemas = Schemas::default();
-    by_id
-        .into_iter()
-        .for_each(|(id, schema)| schemas.insert(id, Registered::Avro { schema, references: Vec::new() }));
+    by_id.into_iter().for_each(|(id, schema)| schemas.insert(id, Registered::new("AVRO", &schema)));
     schemas
 }
 

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::skip::is_default;
-
 /// Nothing here is ever taken back, so the traits that several processes found can be joined in any order.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +52,9 @@ pub struct Traits {
     /// By column, the longest of the decimals that it holds as text.
     #[serde(skip_serializing_if = "is_default")]
     pub digits: BTreeMap<String, Digits>,
+    /// The source's time of the last row of the latest full snapshot.
+    #[serde(skip_serializing_if = "is_default")]
+    pub snapshot_ended_ms: Option<i64>,
     /// Why the current state may differ from the source, and the time of the last record that said so.
     #[serde(skip_serializing_if = "is_default")]
     pub doubts: BTreeMap<String, i64>,
@@ -88,6 +89,7 @@ impl Traits {
         self.tombstones |= other.tombstones;
         self.key_updates |= other.key_updates;
         self.backfills |= other.backfills;
+        self.snapshot_ended_ms = self.snapshot_ended_ms.max(other.snapshot_ended_ms);
         self.null_keys |= other.null_keys;
         self.several_partitions |= other.several_partitions;
         self.scattered_keys |= other.scattered_keys;
@@ -106,4 +108,9 @@ impl Traits {
             *latest = (*latest).max(*ms);
         }
     }
+}
+
+/// Keeps default values out of stored JSON.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

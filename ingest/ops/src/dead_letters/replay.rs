@@ -3,7 +3,7 @@
 //! The changelog itself says which have landed. It is asked after the replay's channel is opened, which ends any
 //! other replay and discards what a crashed one left in flight, so no record lands twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -16,12 +16,12 @@ use snowsink_engine::{
     Route, Settings, Token, TopicPartition, channel_name, holds,
 };
 use snowsink_snowflake::Remedy;
+use snowsink_tables::{Doubt, TableSpec};
 
 use super::store::{self, Letter, Store};
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, with_retry};
 use crate::error::{Context, Error, Result};
 use crate::position::Position;
-use crate::retry::with_retry;
 use crate::scanner::OwnedRecord;
 use crate::source::{Source, Topic};
 
@@ -63,6 +63,7 @@ pub fn replay(
     only: Option<&Topics>,
 ) -> Result<ReplayReport> {
     let replay = Replay { deployment, target: deployment.target()?, store: Store::new(deployment)?, source };
+    let doubts = replay.doubts(only)?;
     let mut report = ReplayReport::default();
     for letters in replay.store.letters(only)?.chunk_by(|a, b| a.at.topic == b.at.topic) {
         let mut outcomes = Vec::new();
@@ -71,10 +72,32 @@ pub fn replay(
         }
         report.outcomes.extend(letters.iter().cloned().zip(outcomes));
     }
+    for (spec, since_ms) in doubts {
+        let waiting = report.outcomes.iter().filter(|(_, outcome)| matches!(outcome, Outcome::Waiting(_)));
+        let mut topics =
+            waiting.map(|(letter, _)| &letter.at.topic).chain(report.failures.iter().map(|(topic, _)| topic));
+        if !topics.any(|topic| deployment.router.route(topic).spec.table == spec.table) {
+            deployment.block_on(deployment.ddl.end_doubt(&spec, Doubt::DeadLetters, since_ms))?;
+        }
+    }
     Ok(report)
 }
 
 impl Replay<'_> {
+    /// The doubts that this replay can end. A letter that comes later makes its table's doubt later too.
+    fn doubts(&self, only: Option<&Topics>) -> Result<Vec<(TableSpec, i64)>> {
+        let Deployment { router, ddl, .. } = self.deployment;
+        let topics = BTreeSet::from_iter(self.store.letters(only)?.into_iter().map(|letter| letter.at.topic));
+        let specs = topics.iter().map(|topic| router.route(topic).spec.clone());
+        let mut doubts = Vec::new();
+        // A shared table may have letters of topics that are left out.
+        for spec in specs.filter(|spec| only.is_none() || !spec.shared) {
+            let since_ms = self.deployment.block_on(ddl.doubt_since(&spec, Doubt::DeadLetters))?;
+            doubts.extend(since_ms.map(|ms| (spec, ms)));
+        }
+        Ok(doubts)
+    }
+
     /// Adds an outcome for each letter, in order.
     fn topic(&self, letters: &[Letter], outcomes: &mut Vec<Outcome>) -> Result<()> {
         let name = &*letters[0].at.topic;

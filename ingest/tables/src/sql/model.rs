@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use snowsink_model::{ColumnType, Key, meta};
 
 use super::fields::{Field, Fields};
 use super::identity::{Identity, Matching};
-use super::rules::Rules;
 use crate::columns::Described;
-use crate::migrations::{Migrations, Stretch};
+use crate::doubt::Doubt;
+use crate::migrations::{KeyPeriod, Migrations};
 use crate::source::{Source, UnhintedRows};
 use crate::spec::{Deletes, Keyless, TableSpec};
 
@@ -47,6 +48,10 @@ impl<'a> Model<'a> {
         let fields = Fields { source, declared: &spec.declared, schema_id: &schema_id, doubts: &mut doubts };
         let fields = fields.of(changelog, &migrations);
         doubts.extend(source.traits.doubts.clone());
+        // A backfill counts even if it came first, unless it may have been another topic's.
+        let is_backfilled = !source.shared && source.cleared.contains_key(Doubt::ExpiredBeginning.cause());
+        let is_made_up_for = |ms: &i64| is_backfilled || source.traits.snapshot_ended_ms > Some(*ms);
+        doubts.retain(|cause, ms| cause != Doubt::ExpiredBeginning.cause() || !is_made_up_for(ms));
         doubts.retain(|cause, ms| source.cleared.get(cause).is_none_or(|cleared_ms| cleared_ms < ms));
 
         let mut model = Self {
@@ -61,9 +66,9 @@ impl<'a> Model<'a> {
             doubts,
         };
         let mut identities = Vec::new();
-        for (at, stretch) in migrations.stretches.iter().enumerate() {
-            let end = migrations.stretches.get(at + 1).map_or(usize::MAX, |next| next.first_schema);
-            identities.push(model.identity_of(stretch, end, &migrations)?);
+        for (at, period) in migrations.key_periods.iter().enumerate() {
+            let end = migrations.key_periods.get(at + 1).map_or(usize::MAX, |next| next.first_schema);
+            identities.push(model.identity_of(period, end, &migrations)?);
         }
         if identities.is_empty() {
             identities.push(model.only_identity(&migrations)?);
@@ -74,14 +79,19 @@ impl<'a> Model<'a> {
         Some(model)
     }
 
-    /// `end` is the first schema after the stretch.
-    fn identity_of(&self, stretch: &Stretch, end: usize, migrations: &Migrations) -> Option<(Key, Identity)> {
+    /// `end` is the first schema after the period.
+    fn identity_of(
+        &self,
+        period: &KeyPeriod,
+        end: usize,
+        migrations: &Migrations,
+    ) -> Option<(Key, Identity)> {
         let field = |column: &usize| self.fields.iter().find(|field| field.lineage == Some(*column));
-        let (key, identity) = match stretch.key.iter().map(field).collect::<Option<Vec<_>>>()? {
+        let (key, identity) = match period.key.iter().map(field).collect::<Option<Vec<_>>>()? {
             fields if fields.is_empty() => (Key::Hash, self.content(end, migrations)),
-            fields => self.keyed(fields, stretch.has_member, stretch.lacks_key),
+            fields => self.keyed(fields, period.has_member, period.lacks_key),
         };
-        Some((key, Identity { first_schema: stretch.first_schema, ..identity }))
+        Some((key, Identity { first_schema: period.first_schema, ..identity }))
     }
 
     /// For a configured key, which holds for the whole changelog, and where no schema is recorded.
@@ -104,8 +114,7 @@ impl<'a> Model<'a> {
     fn keyed(&self, mut fields: Vec<&Field>, has_member: bool, lacks_key: bool) -> (Key, Identity) {
         fields.sort_by_key(|field| field.name());
         let names = fields.iter().map(|field| field.name()).chain(has_member.then_some(meta::MEMBER));
-        let mut names: Vec<_> = names.map(String::from).collect();
-        names.sort_unstable();
+        let names = names.map(String::from).sorted().collect();
         let null_keys = self.source.traits.null_keys || self.is_unsurveyed();
         (Key::Columns(names), Identity::of_key(&fields, has_member, null_keys, lacks_key))
     }
@@ -121,7 +130,7 @@ impl<'a> Model<'a> {
             !field.lineage.is_some_and(|at| migrations.columns[at].lacks_values)
                 && !field.members.iter().any(|name| self.source.traits.unsent_in_before.contains(name))
         };
-        let is_migrated = migrations.stretches.len() > 1
+        let is_migrated = migrations.key_periods.len() > 1
             || live.len() < self.fields.len()
             || live.iter().any(|field| {
                 field.members.len() > 1
@@ -170,7 +179,7 @@ impl<'a> Model<'a> {
             [only] if !only.lacks_key && (self.key != Key::Hash || exact(only) == meta::HASH) => {
                 String::new()
             }
-            identities => identities.iter().map(exact).collect::<Vec<_>>().join(";"),
+            identities => identities.iter().map(exact).join(";"),
         }
     }
 
@@ -209,14 +218,46 @@ impl<'a> Model<'a> {
 
     /// Metadata columns that a changelog under another owner has not gained yet. They read as null.
     pub fn absent(&self) -> Vec<String> {
-        let is_absent =
-            |name: &&str| *name != meta::BEFORE_DATA && self.changelog.iter().all(|it| it.name() != *name);
-        meta::ALL.iter().map(|(name, _)| *name).filter(is_absent).map(String::from).collect()
+        let names = meta::ALL.iter().map(|(name, _)| *name).filter(|name| *name != meta::BEFORE_DATA);
+        names.filter(|name| self.is_absent(name)).map(String::from).collect()
+    }
+
+    pub(super) fn is_absent(&self, name: &str) -> bool {
+        self.changelog.iter().rev().all(|column| column.name() != name)
     }
 
     /// A metadata column of the changelog row `c`.
     pub(super) fn read(&self, name: &str) -> String {
         read_metadata(self.changelog, name)
+    }
+
+    /// Until its older rows have been surveyed, a changelog may need every rule.
+    pub fn is_unsurveyed(&self) -> bool {
+        self.source.unhinted_rows == Some(UnhintedRows::Unsurveyed)
+    }
+
+    pub fn is_recursive(&self) -> bool {
+        self.rules.placeholders_across_keys
+    }
+
+    pub(super) fn has_changed_key(&self) -> bool {
+        self.identities.len() > 1
+    }
+
+    /// Whether it takes more than offsets to order some key's changes.
+    pub(super) fn ranks(&self) -> bool {
+        let Rules { late_changes, key_updates, backfills, unhinted_rows, scattered_keys, .. } = self.rules;
+        late_changes || key_updates || backfills || unhinted_rows || scattered_keys || self.has_changed_key()
+    }
+
+    /// Whether a refresh may have to read some keys' earlier changes.
+    pub(super) fn rereads(&self) -> bool {
+        self.ranks() || self.rules.racing_channels || self.rules.placeholders_across_keys || self.is_counted()
+    }
+
+    /// Whether a key's last row is all that it takes.
+    pub(super) fn is_plain(&self) -> bool {
+        self.rules == Rules::default() && !self.rereads() && !self.has_copies()
     }
 }
 
@@ -230,6 +271,25 @@ fn read_metadata(changelog: &[Described], name: &str) -> String {
         Some((_, ty)) if changelog.iter().rev().all(|column| column.name() != name) => format!("NULL::{ty}"),
         _ => format!("c.{name}"),
     }
+}
+
+/// Which of the merge rules a table needs.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub(super) struct Rules {
+    pub truncates: bool,
+    pub late_changes: bool,
+    pub key_updates: bool,
+    pub backfills: bool,
+    /// Some rows have no hints, and their offsets may not order them.
+    pub unhinted_rows: bool,
+    /// A key can have changes in several partitions or topics.
+    pub scattered_keys: bool,
+    /// A key can have changes on several channels of one partition, which commit in any order.
+    pub racing_channels: bool,
+    /// Places in the model's fields.
+    pub placeholders: Vec<usize>,
+    pub placeholders_across_keys: bool,
+    pub soft_deletes: bool,
 }
 
 impl Rules {
@@ -266,36 +326,5 @@ impl Rules {
             placeholders,
             soft_deletes: model.spec.deletes == Deletes::Soft,
         }
-    }
-}
-
-impl Model<'_> {
-    /// Until its older rows have been surveyed, a changelog may need every rule.
-    pub fn is_unsurveyed(&self) -> bool {
-        self.source.unhinted_rows == Some(UnhintedRows::Unsurveyed)
-    }
-
-    pub fn is_recursive(&self) -> bool {
-        self.rules.placeholders_across_keys
-    }
-
-    pub(super) fn has_changed_key(&self) -> bool {
-        self.identities.len() > 1
-    }
-
-    /// Whether it takes more than offsets to order some key's changes.
-    pub(super) fn ranks(&self) -> bool {
-        let Rules { late_changes, key_updates, backfills, unhinted_rows, scattered_keys, .. } = self.rules;
-        late_changes || key_updates || backfills || unhinted_rows || scattered_keys || self.has_changed_key()
-    }
-
-    /// Whether a refresh may have to read some keys' earlier changes.
-    pub(super) fn rereads(&self) -> bool {
-        self.ranks() || self.rules.racing_channels || self.rules.placeholders_across_keys || self.is_counted()
-    }
-
-    /// Whether a key's last row is all that it takes.
-    pub(super) fn is_plain(&self) -> bool {
-        self.rules == Rules::default() && !self.rereads() && !self.has_copies()
     }
 }
