@@ -241,7 +241,7 @@ class TestRejectedRows:
         sink = rig.start(config)
         sink.wait_until(lambda: rig.uncommitted() == 3, "the append")
         sink.kill()
-        rig.emulator.control("commit")
+        rig.emulator.set(stall_commits=False)
         assert "Snowflake rejected 1 row(s)" in rig.once(config)
         assert listed(rig) == [(1, "waiting")]
 
@@ -255,14 +255,14 @@ class TestRejectedRows:
         [letter] = printed(rig.command("dead-letters"))
         assert letter["offset"] == 3 and "Snowflake rejected the row" in letter["reason"]
         assert replay(rig, config=config, code=1) == []
-        assert "in doubt" in rig.command("verify", config=config, code=1).stdout
+        assert "in doubt" in rig.emulator.command("verify", config=rig.config(config), code=1).stdout
 
         rig.expire_records(5)
         rig.emulator.admin("ALTER TABLE ITEMS_APPEND ALTER COLUMN NAME DROP NOT NULL")
         assert replay(rig, config=config) == [(3, "replayed")]
         assert rig.ids("ITEMS") == [1, 3, 4]
         assert "in doubt" not in rig.once(config)
-        rig.command("verify", config=config)
+        rig.emulator.command("verify", config=rig.config(config))
 
     def test_a_rejected_row_that_cannot_be_identified_stops_its_partition(self, rig):
         rig.kafka.produce(self.good_bad_good(rig))

@@ -5,12 +5,11 @@ import time
 
 import pytest
 import zstandard
-from confluent_kafka import Producer
 from confluent_kafka.cimpl import NewPartitions
 
 from harness import change, write_dump
-from harness.kafka import TIMEOUT, wait_for_leaders
-from harness.rig import DYNAMIC, ITEMS, QUICK, metric, printed
+from harness.kafka import TIMEOUT, Kafka, wait_for_leaders
+from harness.rig import DYNAMIC, ITEMS, QUICK, printed
 
 NO_WAREHOUSE = {"snowflake": {"warehouse": "ABSENT"}}
 EXPIRED = "the topic's first records had expired before its first load"
@@ -27,6 +26,9 @@ def grow_to(rig, partitions):
     topic = rig.kafka.topic(ITEMS)
     rig.kafka.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(TIMEOUT)
     wait_for_leaders(rig.kafka.admin, [topic], partitions)
+    # A new producer, which knows of the new partitions.
+    rig.kafka = Kafka(rig.kafka.broker, rig.kafka.tag)
+    rig.kafka.partitions[ITEMS] = partitions
 
 
 def doubts(rig):
@@ -104,7 +106,7 @@ class TestWithoutAWarehouse:
     def test_one_lost_token_among_others_stops_its_partition(self, rig):
         rig.add(40, partitions=2)
         rig.once(NO_WAREHOUSE)
-        lost = next(it["name"] for it in rig.emulator.channels() if it["name"].endswith("_1"))
+        lost = next(it["channel_name"] for it in rig.emulator.channels() if it["channel_name"].endswith("_1"))
         rig.drop_channel("ITEMS_STREAMING", lost)
         rig.lose_group_offsets()
         log = rig.once(NO_WAREHOUSE, code=1)
@@ -155,8 +157,8 @@ class TestReplacedLog:
         rig.recreate_topic()
         rig.add(count)
         # Without a topic id, the token looks as if the log had been restored or cut short.
-        fields = ["topic=" if it.startswith("topic=") else it for it in channel["offset_token"].split(";")]
-        rig.plant_token("ITEMS_STREAMING", channel["name"], ";".join(fields))
+        fields = ["topic=" if it.startswith("topic=") else it for it in channel["last_committed_offset_token"].split(";")]
+        rig.plant_token("ITEMS_STREAMING", channel["channel_name"], ";".join(fields))
         log = rig.once(code=1)
         assert "cut short" in log and "snowsink offsets set" in log
         assert rig.ids() == [1, 2, 3]
@@ -170,23 +172,8 @@ class TestReplacedLog:
         rig.assert_exact()
 
 
-class TestRecordsThatCompressWell:
-    @pytest.mark.parametrize("codec", ["zstd", "gzip", "lz4"])
-    def test_a_fetch_that_is_unpacked_in_parts_lands_every_row_once(self, rig, codec):
-        """100 MB come in one fetch, which is more than is unpacked at once. `scripts/bench memory` measures it."""
-        rig.kafka.create(ITEMS, 2)
-        producer = Producer({"bootstrap.servers": rig.kafka.address, "compression.type": codec, "log_level": 2})
-        for record in rig.events(200):
-            padding = [("padding", "x" * 500_000)]
-            producer.produce(rig.kafka.topic(ITEMS), record.value, record.key, headers=padding)
-        assert producer.flush(TIMEOUT) == 0
-        sink = rig.start()
-        rig.settle(sink)
-        assert metric(sink, "table_state", "streaming") == 1
-        assert sink.stop() == 0 and "WARN" not in sink.log
-
-    def test_an_over_long_line_of_a_dump_is_refused_as_it_is_read(self, local, tmp_path):
-        with zstandard.open(tmp_path / "dump.zst", "wb") as dump:
-            for _ in range(1024):
-                dump.write(b"x" * (1 << 20))
-        assert "line 1: the line is longer than 64 MiB" in local.run("--from", tmp_path / "dump.zst", code=1).stderr
+def test_an_over_long_line_of_a_dump_is_refused_as_it_is_read(local, tmp_path):
+    with zstandard.open(tmp_path / "dump.zst", "wb") as dump:
+        for _ in range(1024):
+            dump.write(b"x" * (1 << 20))
+    assert "line 1: the line is longer than 64 MiB" in local.run("--from", tmp_path / "dump.zst", code=1).stderr

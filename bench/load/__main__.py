@@ -1,7 +1,8 @@
 """Measures the release binary between real Kafka and the emulator. Prints one JSON line for each result.
 
-Parts: a workload (schemas, schemaless, avro, narrow, sparse, escapes, large, 500-topics), scale, workers,
-backfill, stripes, many-topics, stall, memory or refresh. Without any, it runs them all. Linux only.
+Parts: a workload (schemas, schemaless, avro, default-producer, flattened, json-schema, narrow, sparse, escapes,
+large, 500-topics), scale, workers, backfill, stripes, many-topics, stall, memory or refresh. Without any, it runs
+them all. Linux only.
 """
 
 import argparse
@@ -45,6 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", default=[*WORKLOADS, *OTHERS, "refresh"])
     parser.add_argument("--rounds", type=int, default=3, help="runs to take the median of")
+    parser.add_argument("--against", type=Path, help="another snowsink binary, to run each workload with in turn")
     parser.add_argument("--no-peers", action="store_true", help="leave out the SDK and the Java consumer")
     parser.add_argument("--no-latency", action="store_true", help="leave out each workload's paced run")
     parser.add_argument("--chart", type=Path, help="write an SVG; needs the peers and the three orders workloads")
@@ -65,7 +67,7 @@ def main() -> None:
             elif part in OTHERS:
                 results[part] = OTHERS[part](rig(), options.rounds)
             else:
-                results[part] = cost.workload(rig(), part, options.rounds, not options.no_peers)
+                results[part] = cost.workload(rig(), part, options.rounds, not options.no_peers, options.against)
                 if not options.no_latency:
                     results[part] |= timing.latency(rig(), part, results[part]["rows_per_second"])
             print(

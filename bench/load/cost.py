@@ -19,6 +19,9 @@ WORKLOADS = {
     "schemas": ("schemas", 1_000_000, 8, 1),
     "schemaless": ("schemaless", 1_000_000, 8, 1),
     "avro": ("avro", 1_000_000, 8, 1),
+    "default-producer": ("schemas --default-producer", 500_000, 8, 1),
+    "flattened": ("flattened", 1_000_000, 8, 1),
+    "json-schema": ("json-schema", 1_000_000, 8, 1),
     "narrow": ("narrow", 2_000_000, 8, 1),
     "sparse": ("sparse", 150_000, 8, 1),
     "escapes": ("escapes", 400_000, 8, 1),
@@ -27,10 +30,10 @@ WORKLOADS = {
 }
 
 
-def sink(rig: Rig, topics: Topics) -> Figures:
+def sink(rig: Rig, topics: Topics, binary: Path = RELEASE / "snowsink") -> Figures:
     """From start to exit, so signing in, the DDL and joining the group all count."""
     with rig.emulator("--tls", "--no-rate-limit") as emulator:
-        cost = rig.sink(emulator, topics, "--once", config=UNPACED).wait()
+        cost = rig.sink(emulator, topics, "--once", config=UNPACED, binary=binary).wait()
         check_count(emulator, topics)
     summary = cost.records()[-1]
     return {
@@ -59,7 +62,7 @@ def sdk(rig: Rig, mode: str) -> float:
 
 def java_decode_only(rig: Rig, topics: Topics) -> float:
     libraries = jars("connect-json", [f"org.apache.kafka:connect-json:{KAFKA_VERSION}", LOGGER])
-    command = java(libraries, PEERS / "JsonDecodeOnly.java", rig.broker.address(), topics.names[0], "80000", "60000")
+    command = java(libraries, PEERS / "JsonDecodeOnly.java", rig.broker.address(), topics.names[0], "300000", "200000")
     return float(rig.start(*command).wait().records()[-1]["rows_per_cpu_second"])
 
 
@@ -76,10 +79,18 @@ def medians(rounds: int, measure: Callable[[], Figures]) -> Figures:
     return {name: median(run[name] for run in runs) for name in runs[0]}
 
 
-def workload(rig: Rig, name: str, rounds: int, with_peers: bool) -> Figures:
+def workload(rig: Rig, name: str, rounds: int, with_peers: bool, other: Path | None) -> Figures:
+    """`other` is another build of snowsink, which reads the same topics in each round."""
+
+    def one_round() -> Figures:
+        figures = sink(rig, topics)
+        if other:
+            figures["other_cpu_us_per_row"] = sink(rig, topics, other)["cpu_us_per_row"]
+            figures["times_the_other"] = figures["other_cpu_us_per_row"] / figures["cpu_us_per_row"]
+        return figures | floor(rig, topics) | (peers(rig, topics) if with_peers and name == "schemas" else {})
+
     topics = rig.filled(*WORKLOADS[name])
-    beside = peers if with_peers and name == "schemas" else lambda _rig, _topics: {}
-    figures = medians(rounds, lambda: sink(rig, topics) | floor(rig, topics) | beside(rig, topics))
+    figures = medians(rounds, one_round)
     rig.delete(topics)
     return figures | {"times_the_floor": figures["cpu_us_per_row"] / figures["floor_us"]}
 

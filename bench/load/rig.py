@@ -12,6 +12,7 @@ import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -86,10 +87,16 @@ class Topics:
     events: int
 
 
+@cache
+def registered() -> dict[int, tuple[str, str]]:
+    printed = subprocess.check_output([RELEASE / "load", "schemas"])
+    return {number: (kind, text) for number, kind, text in json.loads(printed)}
+
+
 class Registry(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        schemas = json.loads((ORDERS / "avro-schemas.json").read_text())
-        body = json.dumps({"schema": schemas[self.path.partition("?")[0].rpartition("/")[2]]}).encode()
+        kind, text = registered()[int(self.path.partition("?")[0].rpartition("/")[2])]
+        body = json.dumps({"schemaType": kind, "schema": text}).encode()
         self.send_response(200)
         self.send_header("content-length", str(len(body)))
         self.end_headers()
@@ -125,6 +132,7 @@ class Rig:
         self._started: list[Running] = []
 
     def __enter__(self) -> "Rig":
+        registered()
         threading.Thread(target=self._registry.serve_forever, daemon=True).start()
         self.broker.start()
         wait_for_coordinator(self.broker)
@@ -156,7 +164,7 @@ class Rig:
             deleted.result(300)
 
     def produce(self, workload: str, topics: Topics, *options: object) -> Cost:
-        return self.tool("produce", workload, topics.events, topics.partitions, *topics.names, *options).wait()
+        return self.tool("produce", *workload.split(), topics.events, topics.partitions, *topics.names, *options).wait()
 
     def filled(self, workload: str, events: int, partitions: int = 8, count: int = 1) -> Topics:
         topics = self.create(events, partitions, count)
@@ -179,6 +187,7 @@ class Rig:
         *flags: object,
         config: dict[str, Any] | None = None,
         log: str = "info",
+        binary: Path = RELEASE / "snowsink",
     ) -> Running:
         """Each run is a new consumer group."""
         kafka = {"brokers": self.broker.address(), "topics": [topics.pattern]}
@@ -187,7 +196,7 @@ class Rig:
             tomli_w.dumps(merged([emulator.config, {"name": emulator.folder.name, "kafka": kafka}, config]))
         )
         registry = f"http://{LOOPBACK}:{self._registry.server_port}"
-        command = [RELEASE / "snowsink", "run", "--config", file, "--schema-registry", registry, "--log-format=json"]
+        command = [binary, "run", "--config", file, "--schema-registry", registry, "--log-format=json"]
         return self.start(*command, *flags, env={"SNOWSINK_LOG": log})
 
 

@@ -33,13 +33,13 @@ impl Source {
         let ends = cluster.ends(&partitions)?;
         let (wake, woken) = std::sync::mpsc::channel();
         let mut fetcher = Fetcher::new(&kafka, move || _ = wake.send(()))?;
-        partitions.iter().enumerate().try_for_each(|(lane, at)| fetcher.start(lane, at, None))?;
+        partitions.iter().enumerate().try_for_each(|(id, at)| fetcher.start(id, at, None))?;
 
         let mut left: i64 = ends.values().sum();
         while left > 0 {
-            let more = fetcher.poll(&mut |lane, item| {
+            let more = fetcher.poll(&mut |id, item| {
                 if let Item::Record(record, ..) = item {
-                    left = if take(lane, &partitions[lane], record) { left - 1 } else { 0 };
+                    left = if take(id, &partitions[id], record) { left - 1 } else { 0 };
                 }
             })?;
             if !more && left > 0 {
@@ -81,11 +81,11 @@ pub fn compress(source: &Source) -> Outcome {
         let now_ms = 1_800_000_000_000;
         texts.push(encoder.ndjson(&batch, now_ms).expect("the batch encodes").to_vec());
     };
-    source.consume(|lane, at, record| {
-        decoders.resize_with(decoders.len().max(lane + 1), || None);
+    source.consume(|id, at, record| {
+        decoders.resize_with(decoders.len().max(id + 1), || None);
         let origin = || Origin { topic: at.topic.to_string(), partition: at.partition, ..Origin::default() };
-        let decoder = decoders[lane]
-            .get_or_insert_with(|| Decoder::new(Arc::default(), origin(), &[], schemas.clone()));
+        let decoder =
+            decoders[id].get_or_insert_with(|| Decoder::new(Arc::default(), origin(), &[], schemas.clone()));
         let before = decoder.bytes();
         decoder.push(record).expect("the workload decodes");
         sampled += decoder.bytes() - before;

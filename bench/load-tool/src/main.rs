@@ -1,5 +1,6 @@
 //! The parts of the load test that must be fast. `scripts/bench` drives them.
 
+mod converters;
 mod floor;
 mod produce;
 mod workers;
@@ -22,6 +23,8 @@ enum Command {
     Times(floor::Source),
     /// Compares the rate of one worker with that of two, on records in memory.
     Workers,
+    /// Prints the id, type and text of the schemas that the workloads need from a registry.
+    Schemas,
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -30,6 +33,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Command::Discard(source) => floor::discard(&source),
         Command::Compress(source) => floor::compress(&source),
         Command::Times(source) => floor::times(&source),
+        Command::Schemas => Ok(serde_json::to_writer(std::io::stdout(), &workload::registered())?),
         Command::Workers => workers::run(),
     }
 }

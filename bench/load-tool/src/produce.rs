@@ -1,4 +1,4 @@
-//! Produces a workload with lz4, partitioned by key, as fast as possible or at a steady rate.
+//! Produces a workload partitioned by key, as fast as possible or at a steady rate.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
@@ -26,6 +26,9 @@ pub struct Args {
     /// Events a second.
     #[arg(long)]
     rate: Option<f64>,
+    /// Batches as Kafka's own producer makes them by default: 16 KB, and no compression. Otherwise 256 KB with lz4.
+    #[arg(long)]
+    default_producer: bool,
 }
 
 #[derive(Default)]
@@ -56,6 +59,9 @@ pub fn run(args: &Args) -> Outcome {
         .set("compression.type", "lz4")
         .set("enable.idempotence", "true");
     config.set("linger.ms", if args.rate.is_some() { "20" } else { "200" }).set("batch.size", "262144");
+    if args.default_producer {
+        config.set("compression.type", "none").set("batch.size", "16384").set("linger.ms", "5");
+    }
     // Its own thread takes each delivery report as it comes, so that `slowest_ms` times Kafka and not this loop.
     let producer: ThreadedProducer<Delivered> =
         config.set("queue.buffering.max.kbytes", "524288").create_with_context(Delivered::default())?;

@@ -8,6 +8,8 @@ use snowsink_bench::{Event, orders_with_schemas, shapes, without_schemas};
 use snowsink_decode::{Registered, Schemas};
 use snowsink_engine::source::dump::DumpReader;
 
+use crate::converters::{flattened, json_schemas, with_schema_ids};
+
 /// Their digits are shuffled anew each time the captured orders come round.
 const VARIED_FIELDS: [&str; 4] = ["order_uuid", "contact_email", "shipping_address", "notes"];
 
@@ -16,6 +18,10 @@ pub enum Workload {
     Schemas,
     Schemaless,
     Avro,
+    /// The orders without schemas, after `ExtractNewRecordState`.
+    Flattened,
+    /// The orders as Confluent's `JsonSchemaConverter` writes them.
+    JsonSchema,
     Narrow,
     Sparse,
     Escapes,
@@ -32,11 +38,17 @@ fn corpus(file: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "../../tests/corpus/pg-orders-bench", file].iter().collect()
 }
 
-pub fn avro_schemas() -> Schemas {
+/// What a registry has for the workloads: each schema's id, type and text.
+pub fn registered() -> Vec<(u32, &'static str, String)> {
     let text = std::fs::read(corpus("avro-schemas.json")).expect("the corpus is part of the checkout");
     let by_id: std::collections::HashMap<u32, String> = serde_json::from_slice(&text).expect("schemas by id");
+    let avro = by_id.into_iter().map(|(id, schema)| (id, "AVRO", schema));
+    avro.chain(json_schemas(&orders_with_schemas()[0]).map(|(id, schema)| (id, "JSON", schema))).collect()
+}
+
+pub fn avro_schemas() -> Schemas {
     let schemas = Schemas::default();
-    by_id.into_iter().for_each(|(id, schema)| schemas.insert(id, Registered::new("AVRO", &schema)));
+    registered().into_iter().for_each(|(id, ty, schema)| schemas.insert(id, Registered::new(ty, &schema)));
     schemas
 }
 
@@ -51,12 +63,14 @@ impl Workload {
             Self::Sparse => shapes::sparse,
             Self::Escapes => shapes::escapes,
             Self::Large => shapes::large,
-            Self::Schemas | Self::Schemaless | Self::Avro => {
+            Self::Schemas | Self::Schemaless | Self::Avro | Self::Flattened | Self::JsonSchema => {
                 let captured = orders_with_schemas();
                 let bare = without_schemas(&captured);
                 let records: Vec<_> = match self {
                     Self::Schemas => captured.into_iter().map(parts).collect(),
                     Self::Schemaless => bare.iter().cloned().map(parts).collect(),
+                    Self::Flattened => bare.iter().map(flattened).map(parts).collect(),
+                    Self::JsonSchema => bare.iter().cloned().map(parts).map(with_schema_ids).collect(),
                     _ => avro_records(),
                 };
                 let template = |((key, value), twin): ((_, Vec<u8>), _)| Template {

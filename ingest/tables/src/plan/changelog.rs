@@ -8,6 +8,7 @@ use snowsink_model::{Key, Shape, meta};
 use super::planner::{Context, Step, Strategy, add_column, check_owner, column_list};
 use crate::columns::Described;
 use crate::comment::{ObjectComment, Owner};
+use crate::doubt::Doubt;
 use crate::error::DdlError;
 use crate::observe::{Changelog, ChangelogObjects, Pipe};
 use crate::source::{Source, UnhintedRows};
@@ -50,7 +51,10 @@ pub(crate) fn changelog_objects(
     let mut source = recorded.unwrap_or(remembered).clone();
     match &observed.changelog {
         None => {
-            source = Source { key: source.key, unhinted_rows: Some(UnhintedRows::None), ..Source::default() }
+            // Dead letters can come before the first row.
+            let letters = source.traits.doubts.remove_entry(Doubt::DeadLetters.cause());
+            source = Source { key: source.key, unhinted_rows: Some(UnhintedRows::None), ..Source::default() };
+            source.traits.doubts.extend(letters);
         }
         Some(_) if source.unhinted_rows.is_none() => {
             let fields = known.iter().filter(|column| column.is_source()).map(Described::field);

@@ -3,40 +3,43 @@
 //! This is librdkafka's per-partition consumer. It knows nothing of the group, so starting and
 //! stopping a partition cannot race with a rebalance, and not reading cannot cost the membership.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ffi::{CStr, CString, c_void};
+use std::collections::{HashMap, VecDeque};
+use std::ffi::{CString, c_void};
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use rdkafka::bindings as rd;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
-use snowsink_decode::{Headers, Record};
+use snowsink_decode::Record;
 
 use super::client::{KafkaSettings, Logs, create, serve_events};
-use super::decompression::take_refusal;
+use super::compressed::BATCH_KEY;
+use super::decompressor::Decompressor;
 use super::describe::text;
-use super::native::{Owned, slice_of};
-use crate::source::api::{HeaderList, Item, PartitionId, RecordSource};
+use super::message::Message;
+use super::native::Owned;
+use super::record_batch::{BatchHeader, BatchRecord};
+use crate::source::api::{Item, PartitionId, RecordSource};
 use crate::source::error::SourceError;
 use crate::topic::TopicPartition;
 
 const MESSAGES_PER_POLL: usize = 512;
+/// A poll ends after the batch that takes it past this, so that the memory budget is looked at in time.
+const UNPACKED_BYTES_PER_POLL: usize = 4 << 20;
 const HOUSEKEEPING: Duration = Duration::from_millis(400);
 const OFFSET_BEGINNING: i64 = -2;
 
-/// librdkafka's limits count compressed bytes until a fetch is unpacked, so fetches stay small. Each fetch costs
-/// time for every partition, even an empty one, so a trickle of records is left to gather.
-const DEFAULTS: [(&str, &str); 8] = [
+/// Each fetch costs time for every partition, even an empty one, so a trickle of records is left to gather.
+const DEFAULTS: [(&str, &str); 7] = [
     ("isolation.level", "read_committed"),
     ("fetch.max.bytes", "1048576"),
     ("fetch.min.bytes", "65536"),
     ("fetch.wait.max.ms", "500"),
     ("fetch.queue.backoff.ms", "5"),
-    ("fetch.error.backoff.ms", "50"),
-    ("queued.max.messages.kbytes", "16384"),
+    ("queued.max.messages.kbytes", "4096"),
     ("queued.min.messages", "100000"),
 ];
 
@@ -44,8 +47,11 @@ type Wake = Box<dyn Fn() + Send + Sync>;
 
 /// Fields drop in order, and the client must go last.
 pub struct Fetcher {
-    /// By the address of the topic's handle, which each message carries.
-    ids: HashMap<(usize, i32), PartitionId>,
+    /// Each with its first wanted offset, by `Message::partition`.
+    ids: HashMap<(usize, i32), (PartitionId, i64)>,
+    /// Taken from librdkafka, and not yet delivered.
+    messages: VecDeque<Message>,
+    decompressor: Decompressor,
     topics: HashMap<Arc<str>, Owned<rd::rd_kafka_topic_t>>,
     queue: Owned<rd::rd_kafka_queue_t>,
     consumer: BaseConsumer<Logs>,
@@ -79,8 +85,56 @@ impl Fetcher {
             rd::rd_kafka_queue_cb_event_enable(queue.ptr(), Some(on_arrival), (&raw mut *wake).cast());
             queue
         };
-        let (ids, topics) = Default::default();
-        Ok(Self { ids, topics, queue, consumer, _wake: wake, served: Instant::now(), warned: None })
+        let ((ids, messages, topics), decompressor) = (Default::default(), Decompressor::new()?);
+        Ok(Self {
+            ids,
+            messages,
+            decompressor,
+            topics,
+            queue,
+            consumer,
+            _wake: wake,
+            served: Instant::now(),
+            warned: None,
+        })
+    }
+
+    fn take_messages(&mut self) -> Result<(), SourceError> {
+        let mut taken = [std::ptr::null_mut(); MESSAGES_PER_POLL];
+        // SAFETY: the queue is live, and the array has the length given.
+        let count =
+            unsafe { rd::rd_kafka_consume_batch_queue(self.queue.ptr(), 0, taken.as_mut_ptr(), taken.len()) };
+        for &message in &taken[..usize::try_from(count).unwrap_or(0)] {
+            // SAFETY: each message is handed over once, and the order of the fields drops it before the client.
+            self.messages.push_back(Message(unsafe { Owned::new(message, rd::rd_kafka_message_destroy)? }));
+        }
+        Ok(())
+    }
+
+    /// Gives the unpacked size of the batch.
+    fn deliver_batch(
+        &mut self,
+        batch: &[u8],
+        from: i64,
+        deliver: &mut impl FnMut(Item<'_>),
+    ) -> io::Result<usize> {
+        let malformed = || io::Error::other("a record batch is malformed");
+        let (header, packed) = batch.split_first_chunk().ok_or_else(malformed)?;
+        let header = BatchHeader::read(header);
+        let mut records = self.decompressor.unpack(header.codec, packed)?;
+        let bytes = records.len();
+        while !records.is_empty() {
+            let BatchRecord { offset, timestamp_ms, key, value, headers } =
+                header.take_record(&mut records).ok_or_else(malformed)?;
+            if offset >= from {
+                deliver(Item::Record(
+                    &Record { offset, timestamp_ms, key, value, headers: &headers },
+                    &headers,
+                    &[],
+                ));
+            }
+        }
+        Ok(bytes)
     }
 
     fn problem(&mut self, message: &Message) -> Option<Item<'static>> {
@@ -90,10 +144,10 @@ impl Fetcher {
         match RDKafkaErrorCode::from(message.fields().err) {
             PartitionEOF => Some(Item::CaughtUp { next: message.fields().offset }),
             AutoOffsetReset | OffsetOutOfRange | LogTruncation => Some(Item::OutOfRange),
-            BadCompression if take_refusal() => None,
-            BadCompression | BadMessage | NotImplemented | UnsupportedCompressionType => Some(Item::Broken(
-                format!("offset {}: Kafka sent what cannot be read: {}", message.fields().offset, cause()),
-            )),
+
+            BadCompression | BadMessage | NotImplemented | UnsupportedCompressionType => {
+                Some(Item::Broken(unreadable(message.fields().offset, cause())))
+            }
             TopicAuthorizationFailed => {
                 Some(Item::Broken(format!("{}; allow this user to read the topic", cause())))
             }
@@ -106,6 +160,10 @@ impl Fetcher {
             }
         }
     }
+}
+
+fn unreadable(offset: i64, cause: impl std::fmt::Display) -> String {
+    format!("offset {offset}: Kafka sent what cannot be read: {cause}")
 }
 
 impl RecordSource for Fetcher {
@@ -133,7 +191,7 @@ impl RecordSource for Fetcher {
         {
             return Err(SourceError::Kafka(format!("cannot start reading {at} at offset {offset}")));
         }
-        self.ids.insert((topic.ptr().addr(), at.partition), id);
+        self.ids.insert((topic.ptr().addr(), at.partition), (id, offset));
         Ok(())
     }
 
@@ -142,6 +200,7 @@ impl RecordSource for Fetcher {
         if self.ids.remove(&(topic.ptr().addr(), at.partition)).is_none() {
             return;
         }
+        self.messages.retain(|message| message.partition() != (topic.ptr().addr(), at.partition));
         // SAFETY: the handles are live, the partition is started, and its queue's handle is new.
         unsafe {
             rd::rd_kafka_consume_stop(topic.ptr(), at.partition);
@@ -157,36 +216,40 @@ impl RecordSource for Fetcher {
 
     fn poll(&mut self, deliver: &mut dyn FnMut(PartitionId, Item<'_>)) -> Result<bool, SourceError> {
         self.keep_alive();
-        let mut messages = [std::ptr::null_mut(); MESSAGES_PER_POLL];
-        // SAFETY: the queue is live, and the array has the length given.
-        let count = unsafe {
-            rd::rd_kafka_consume_batch_queue(self.queue.ptr(), 0, messages.as_mut_ptr(), messages.len())
-        };
-        let count = usize::try_from(count).unwrap_or(0);
-        let mut last = None;
-        for (index, &message) in messages[..count].iter().enumerate() {
-            // SAFETY: each message is handed over once, and is dropped within this call.
-            let message = Message(unsafe { Owned::new(message, rd::rd_kafka_message_destroy)? });
-            let fields = message.fields();
-            let partition = (fields.rkt.addr(), fields.partition);
-            let id = match last {
-                Some((same, id)) if same == partition => id,
+        // librdkafka tells of new messages only once its queue has been empty.
+        let mut may_have_more = true;
+        if self.messages.is_empty() {
+            self.take_messages()?;
+            may_have_more = self.messages.len() == MESSAGES_PER_POLL;
+        }
+        let (mut last, mut unpacked) = (None, 0);
+        while unpacked < UNPACKED_BYTES_PER_POLL
+            && let Some(message) = self.messages.pop_front()
+        {
+            let partition = message.partition();
+            let started = match last {
+                Some((same, started)) if same == partition => started,
                 _ => last.insert((partition, self.ids.get(&partition).copied())).1,
             };
-            let Some(id) = id else { continue };
-            if fields.err == rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
-                // SAFETY: the next message is live until its own turn.
-                let upcoming = unsafe {
-                    messages[..count]
-                        .get(index + 1)
-                        .and_then(|next| slice_of((**next).payload.cast(), (**next).len))
-                };
-                deliver(id, Item::Record(&message.record(), &message, upcoming.unwrap_or_default()));
-            } else if let Some(item) = self.problem(&message) {
-                deliver(id, item);
+            let Some((id, from)) = started else { continue };
+            if message.fields().err != rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
+                self.problem(&message).into_iter().for_each(|item| deliver(id, item));
+                continue;
+            }
+            let record = message.record();
+            if record.key == Some(&*BATCH_KEY) {
+                match self
+                    .deliver_batch(record.value.unwrap_or_default(), from, &mut |item| deliver(id, item))
+                {
+                    Ok(bytes) => unpacked += bytes,
+                    Err(error) => deliver(id, Item::Broken(unreadable(record.offset, error))),
+                }
+            } else {
+                let upcoming = self.messages.front().and_then(Message::value);
+                deliver(id, Item::Record(&record, &message, upcoming.unwrap_or_default()));
             }
         }
-        Ok(count == MESSAGES_PER_POLL)
+        Ok(may_have_more || !self.messages.is_empty())
     }
 
     /// Serves the client's own queue: logs, errors and token renewals.
@@ -206,60 +269,5 @@ impl Drop for Fetcher {
                 unsafe { rd::rd_kafka_consume_stop(topic.ptr(), *partition) };
             }
         }
-    }
-}
-
-struct Message(Owned<rd::rd_kafka_message_t>);
-
-impl Message {
-    fn fields(&self) -> &rd::rd_kafka_message_t {
-        // SAFETY: the message is live, and librdkafka does not change its public fields.
-        unsafe { &*self.0.ptr() }
-    }
-
-    fn record(&self) -> Record<'_> {
-        let fields = self.fields();
-        // SAFETY: key and payload belong to the message, which the record borrows.
-        unsafe {
-            let timestamp = rd::rd_kafka_message_timestamp(self.0.ptr(), std::ptr::null_mut());
-            Record {
-                offset: fields.offset,
-                timestamp_ms: (timestamp >= 0).then_some(timestamp),
-                key: slice_of(fields.key.cast(), fields.key_len),
-                value: slice_of(fields.payload.cast(), fields.len),
-                headers: self,
-            }
-        }
-    }
-
-    fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        const FOUND: rd::rd_kafka_resp_err_t = rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
-        let mut headers = std::ptr::null_mut();
-        // SAFETY: the message is live. The headers that it parses on first use stay its own.
-        let any = unsafe { rd::rd_kafka_message_headers(self.0.ptr(), &mut headers) } == FOUND;
-        (0..).map_while(move |index| {
-            let (mut name, mut value, mut len) = (std::ptr::null(), std::ptr::null(), 0);
-            // SAFETY: `headers` is set when `any`, and names and values live as long as the message.
-            unsafe {
-                let found = any
-                    && rd::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut len) == FOUND;
-                found.then(|| (CStr::from_ptr(name).to_bytes(), slice_of(value.cast(), len)))
-            }
-        })
-    }
-}
-
-impl Headers for Message {
-    fn get(&self, name: &str) -> Option<&[u8]> {
-        self.headers().filter(|(key, _)| *key == name.as_bytes()).last()?.1
-    }
-}
-
-impl HeaderList for Message {
-    fn all(&self) -> Vec<(String, Option<Bytes>)> {
-        let owned = |(name, value): (&[u8], Option<&[u8]>)| {
-            (String::from_utf8_lossy(name).into_owned(), value.map(Bytes::copy_from_slice))
-        };
-        self.headers().map(owned).collect()
     }
 }

@@ -2,13 +2,16 @@
 
 mod client;
 mod cluster;
-mod decompression;
+mod compressed;
+mod decompressor;
 mod describe;
 mod fetcher;
 mod inspector;
 mod member;
+mod message;
 mod native;
 mod oauth;
+mod record_batch;
 mod source;
 mod watcher;
 
