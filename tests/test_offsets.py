@@ -198,7 +198,7 @@ def test_a_lost_token_without_a_warehouse_stops_the_table_until_offsets_are_set(
     assert "Give the role a warehouse" in rig.once(no_warehouse, code=1)
     assert "would double rows" in rig.set_offset(5, config=no_warehouse, code=1)
     rig.lose_group_offsets()
-    assert "no channel has an offset token" in rig.once(no_warehouse, code=1)
+    assert "the channel has no offset token" in rig.once(no_warehouse, code=1)
     rig.set_offset(10, config=no_warehouse)
     rig.once(no_warehouse)
     rig.assert_exact()
@@ -260,21 +260,21 @@ def test_a_second_deployment_on_the_same_channels_doubles_nothing(rig):
     assert any("give each deployment its own `name`" in sink.log for sink in sinks)
 
 
-class TestStripes:
+class TestShards:
     """`channels_per_partition`"""
 
     @staticmethod
     def of(count):
         return {"defaults": {"channels_per_partition": count}, "tuning": {"batch_kb": 1}}
 
-    def test_a_kill_with_one_stripe_behind_loses_and_doubles_nothing(self, rig):
+    def test_a_kill_with_one_shard_behind_loses_and_doubles_nothing(self, rig):
         config = [self.of(3), properties(group_instance_id="one")]
         rig.add(100)
         sink = rig.start(*config)
         rig.settle(sink)
         rig.emulator.fault("hang", route="append", matching="_S1")
         rig.add(100)
-        sink.wait_until(lambda: len(rig.ids()) > 150, "the other stripes")
+        sink.wait_until(lambda: len(rig.ids()) > 150, "the other shards")
         sink.kill()
         assert len(rig.ids()) < 200
         rig.emulator.control("invalidate")
@@ -293,7 +293,7 @@ class TestStripes:
             assert len({it["subject"] for it in rig.emulator.requests("append")[before:]}) == count
         rig.assert_exact()
 
-    def test_a_truncate_waits_for_every_stripe(self, rig):
+    def test_a_truncate_waits_for_every_shard(self, rig):
         rig.add(100)
         truncate = change("t", {}, key=[], ts_ms=rig.events(1)[0].timestamp_ms)
         rig.kafka.produce([truncate])
@@ -301,14 +301,14 @@ class TestStripes:
         rig.emulator.fault("hang", route="append", matching="_S2")
         sink = rig.start(self.of(3), DYNAMIC)
         rig.wait_for_fault(sink)
-        sink.wait_until(lambda: len(rig.column("ID")) > 60, "the other stripes")
+        sink.wait_until(lambda: len(rig.column("ID")) > 60, "the other shards")
         assert "T" not in rig.column("__OP")
         rig.emulator.clear_faults()
         sink.wait_until(lambda: len(rig.column("ID")) == 201, "every row")
         rig.emulator.refresh("ITEMS")
         assert rig.ids("ITEMS") == list(range(102, 202))
 
-    def test_setting_an_offset_drops_the_other_stripes(self, rig):
+    def test_setting_an_offset_drops_the_other_shards(self, rig):
         loaded(rig, 100, self.of(3))
         rig.set_offset(50, "--reread")
         assert len(rig.emulator.channels()) == 1

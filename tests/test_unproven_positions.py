@@ -157,7 +157,9 @@ class TestReplacedLog:
         rig.recreate_topic()
         rig.add(count)
         # Without a topic id, the token looks as if the log had been restored or cut short.
-        fields = ["topic=" if it.startswith("topic=") else it for it in channel["last_committed_offset_token"].split(";")]
+        fields = [
+            "topic=" if it.startswith("topic=") else it for it in channel["last_committed_offset_token"].split(";")
+        ]
         rig.plant_token("ITEMS_STREAMING", channel["channel_name"], ";".join(fields))
         log = rig.once(code=1)
         assert "cut short" in log and "snowsink offsets set" in log

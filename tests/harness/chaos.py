@@ -1,6 +1,6 @@
 """Runs three sinks under SIGKILL, SIGSTOP, a broker crash and emulator faults, and checks every event.
 
-Two topics are written in transactions, some of which abort, and one of them is striped over three channels.
+Two topics are written in transactions, some of which abort, and one of them is sharded over three channels.
 A third is compacted while it is read.
 """
 
@@ -25,7 +25,7 @@ from .kafka import TIMEOUT, Kafka, wait_for_coordinator
 from .records import START_MS
 from .snowsink import Emulator, Process, Processes, wait_until
 
-LEDGER, STRIPED, COMPACTED = "chaos.ledger", "chaos.striped", "chaos.compacted"
+LEDGER, SHARDED, COMPACTED = "chaos.ledger", "chaos.sharded", "chaos.compacted"
 COMPACT_SOON = {"cleanup.policy": "compact", "segment.ms": "500", "min.cleanable.dirty.ratio": "0.01"}
 COMPACTED_KEYS = 200
 SESSION_SECONDS = 2
@@ -39,7 +39,7 @@ class Writer:
 
     def __init__(self, kafka: Kafka, seed: int) -> None:
         self.kafka, self.random = kafka, random.Random(seed)
-        self.committed: dict[str, list[int]] = {LEDGER: [], STRIPED: [], COMPACTED: []}
+        self.committed: dict[str, list[int]] = {LEDGER: [], SHARDED: [], COMPACTED: []}
         self.aborted = 0
         self._next = 0
         client = {"bootstrap.servers": kafka.address, "log_level": 0, "reconnect.backoff.max.ms": 500}
@@ -60,7 +60,7 @@ class Writer:
         sent = []
         for producer in self._transactional:
             producer.begin_transaction()
-            sent.append({topic: self._send(producer, topic, share) for topic in [LEDGER, STRIPED]})
+            sent.append({topic: self._send(producer, topic, share) for topic in [LEDGER, SHARDED]})
         self.committed[COMPACTED] += self._send(self._plain, COMPACTED, max(1, events // 30))
         assert self._plain.flush(PATIENCE) == 0
         for producer, numbers in zip(self._transactional, sent, strict=True):
@@ -94,11 +94,13 @@ class Writer:
 
 
 class Chaos:
-    def __init__(self, broker: Broker, emulator: Emulator, seed: int) -> None:
+    def __init__(self, broker: Broker, emulator: Emulator, seed: int, one_in: int = 2) -> None:
+        """One signal in `one_in` is a freeze, and one kill in half as many costs the sink its place in the group."""
+        self.one_in, self._members = one_in, [0, 0, 0]
         self.broker, self.emulator, self.random = broker, emulator, random.Random(seed)
         self.kafka = Kafka(broker)
         self.kafka.create(LEDGER, 4)
-        self.kafka.create(STRIPED)
+        self.kafka.create(SHARDED)
         self.kafka.create(COMPACTED, 2, COMPACT_SOON)
         self.writer = Writer(self.kafka, seed)
         self.seen: Counter[str] = Counter()
@@ -107,15 +109,18 @@ class Chaos:
         self._over = threading.Event()
         emulator.set(commit_delay_ms=300)
         emulator.control("faults", chaos=0.1, seed=seed)
-        self.sinks = [self._start_sink() for _ in range(3)]
+        self.sinks = [self._start_sink(index) for index in range(3)]
 
-    def _start_sink(self) -> Process:
+    def _start_sink(self, index: int) -> Process:
         quick = {"session.timeout.ms": str(SESSION_SECONDS * 1000), "heartbeat.interval.ms": "200"}
+        if self.one_in > 2:
+            self._members[index] += self.random.random() < 2 / self.one_in
+            quick["group.instance.id"] = f"sink-{index}-{self._members[index]}"
         settings = {
             "monitoring": {"listen": "off"},
             "tuning": {"workers": 1, "flush_interval_ms": 100, "status_interval_ms": 200, "drain_timeout_seconds": 2},
             "defaults": {"current": "none"},
-            "tables": {"STRIPED": {"channels_per_partition": 3}, "COMPACTED": {"current": "dynamic"}},
+            "tables": {"SHARDED": {"channels_per_partition": 3}, "COMPACTED": {"current": "dynamic"}},
         }
         return self.emulator.start(config=[self.kafka.config(**quick), settings])
 
@@ -127,7 +132,7 @@ class Chaos:
                 for number in range(signals):
                     self._allowed = events * (number + 1) // (signals + 1)
                     self._wait_for_rows_in_flight(writing)
-                    self._signal(signal.SIGKILL if number % 2 else signal.SIGSTOP)
+                    self._signal(signal.SIGKILL if number % self.one_in else signal.SIGSTOP)
                     if number == signals // 2:
                         self._crash_broker()
                 self._allowed = events
@@ -156,7 +161,7 @@ class Chaos:
             if sink.popen.poll() is not None:
                 # Only a sink that starts while the broker is down gives up, for its supervisor to start it again.
                 assert "error: Kafka" in sink.log and self.seen["broker crashes"], (sink.popen.returncode, sink.log)
-                self.sinks[index] = self._start_sink()
+                self.sinks[index] = self._start_sink(index)
         return True
 
     def _wait_for_rows_in_flight(self, writing: Future[None]) -> None:
@@ -180,7 +185,7 @@ class Chaos:
         self.seen[number.name] += 1
         if number == signal.SIGKILL:
             self.sinks[index].kill()
-            self.sinks[index] = self._start_sink()
+            self.sinks[index] = self._start_sink(index)
         else:
             self.sinks[index].popen.send_signal(number)
             # Most sleep past their session, and wake up believing that they still own partitions.
@@ -243,10 +248,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--events", type=int, default=1_000_000, help="committed events (default: %(default)s)")
     parser.add_argument("--signals", type=int, default=50, help="SIGKILLs and SIGSTOPs (default: %(default)s)")
+    parser.add_argument("--one-in", type=int, default=2, help="of the signals is a SIGSTOP (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32), help="fixes the choices, not the timing")
     options = parser.parse_args()
-    if options.events < 1 or options.signals < 1:
-        parser.error("--events and --signals must be at least 1")
+    if min(options.events, options.signals, options.one_in) < 1:
+        parser.error("--events, --signals and --one-in must be at least 1")
 
     folder, began = Path(tempfile.mkdtemp(prefix="snowsink-chaos-")), time.monotonic()
     print(f"seed {options.seed}; the logs are in {folder}, which is kept if the run fails", flush=True)
@@ -254,7 +260,7 @@ def main() -> None:
     try:
         broker.start()
         wait_for_coordinator(broker)
-        seen = Chaos(broker, Emulator(folder / "emulator", processes), options.seed).run(
+        seen = Chaos(broker, Emulator(folder / "emulator", processes), options.seed, options.one_in).run(
             options.events, options.signals
         )
     finally:
