@@ -300,3 +300,38 @@ def test_rows_that_snowflake_rejects_fail_the_backfill(quick, tmp_path):
     file = saved(tmp_path / "a.csv", "id,name\n1,a\n2,\n")
     assert "Snowflake rejected 1 row(s)" in backfill(quick, file, code=1).stderr
     assert quick.count("ITEMS_APPEND") == 1
+
+
+def test_a_new_table_gets_the_types_of_the_clean_file_from_other_spellings(quick, tmp_path):
+    clean = (
+        "id,credit,big,day,seen,stock,phone\n"
+        "1,12.5,1234,2024-01-31,2024-01-31T10:00:00,5,+33612345678\n"
+        "2,1234.25,5,2024-02-01,2024-02-01T00:00:00,,+33612345679\n"
+    )
+    european = (
+        "id;credit;big;day;seen;stock;phone\n"
+        "1;12,5;1.234;31/01/2024;31/01/2024 10:00;5;+33612345678\n"
+        "2;1.234,25;5;01/02/2024;01/02/2024;N/A;+33612345679\n"
+    )
+    found = []
+    for table, text in [("CLEAN", clean), ("EUROPEAN", european)]:
+        config = {"defaults": {"current": "none"}}
+        log = backfill(quick, saved(tmp_path / "a.csv", text), table=table, config=config).stderr
+        assert "CREDIT NUMBER(38,2), BIG NUMBER(38,0), DAY DATE, SEEN TIMESTAMP_NTZ" in log and "PHONE VARCHAR" in log
+        found.append(hashes(quick, f"{table}_APPEND", "TRUE"))
+    assert found[0] == found[1]
+
+
+def test_a_new_table_is_not_made_from_values_with_two_readings_or_from_a_totals_row(quick, tmp_path):
+    for text, cause in [
+        ("id,day\n1,01/02/2024\n", "line 2, column `day`: `01/02/2024` could have the day or the month first"),
+        ("id,day\n1,31/01/24\n", "`31/01/24` could be text, or a date"),
+        ("id;n\n1;1.250\n", "give --decimal-mark"),
+        ('id,n\n1,"12,5"\n', "`12,5` could be text, or a number"),
+        ("id,n\n1,5\n2,6\nTotal,11\n", "line 4: `Total` seems to begin a row of totals"),
+        ("id,n\n1,5\n2,6\nYhteensä,11\n", "line 4: `Yhteensä` seems to begin a row of totals"),
+        ("code,n\na,5\nb,6\nGrand total:,11\n", "seems to begin a row of totals"),
+    ]:
+        assert cause in backfill(quick, saved(tmp_path / "a.csv", text), code=1).stderr
+    backfill(quick, "--lenient", saved(tmp_path / "a.csv", "id,n\n1,5\n2,6\nTotal,11\n"))
+    assert quick.sql("SELECT SUM(ID) AS N FROM ITEMS_APPEND") == [{"N": 3}]

@@ -7,9 +7,9 @@ use snowsink_model::{Column, OrderState};
 use crate::batch::table::TableDecoder;
 use crate::envelope::Message;
 use crate::error::{DecodeError, bad_record};
-use crate::format::RecordReader;
 use crate::format::reader::{ReadKey, ReaderSettings, Spare};
 use crate::format::schemas::Schemas;
+use crate::format::{RecordReader, id_in_header};
 use crate::layout::RecordKey;
 use crate::limits::MAX_RECORD_BYTES;
 use crate::options::{DecodeOptions, Records};
@@ -75,16 +75,17 @@ impl Decoder {
         let (mut key_values, mut row_values) = (spare[0].lend(), spare[1].lend());
         let message = match record.value {
             None => Ok(Message::Tombstone),
-            Some(bytes) => values.value(bytes, schemas, &mut row_values),
+            Some(bytes) => values.value(bytes, record.headers, schemas, &mut row_values),
         };
         let added = message.and_then(|message| {
             let wants_key = !*ignores_keys && !matches!(message, Message::Control);
             let key = match record.key.filter(|bytes| wants_key && !bytes.is_empty()) {
                 None => Ok(ReadKey::Record(RecordKey::Null)),
-                Some(bytes) => keys.key(bytes, schemas, &mut key_values),
+                Some(bytes) => keys.key(bytes, record.headers, schemas, &mut key_values),
             };
             match key {
                 Ok(ReadKey::Record(key)) => table.push(record, key, message),
+                // Such a key names no field, so the table counts as scattered and the bytes on the wire do not matter.
                 Ok(ReadKey::Single(json)) => {
                     table.push(&Record { key: Some(json), ..*record }, RecordKey::Opaque, message)
                 }
@@ -96,7 +97,7 @@ impl Decoder {
         spare[0].take_back(&mut key_values);
         spare[1].take_back(&mut row_values);
         values.json.end_record(added.is_ok());
-        added
+        added.map_err(|error| first_cause(error, record, *ignores_keys))
     }
 
     /// Turns every fast path off, so that tests can compare the two. Call it before the first record.
@@ -121,5 +122,24 @@ impl Decoder {
         self.keys.release();
         self.values.release();
         self.table.finish()
+    }
+}
+
+/// A binary part whose schema id is in a header fails in any number of ways. JSON is read without its schema.
+#[cold]
+fn first_cause(error: DecodeError, record: &Record<'_>, ignores_keys: bool) -> DecodeError {
+    if matches!(error, DecodeError::NeedSchema(_)) {
+        return error;
+    }
+    let cause = |(part, bytes): (&str, Option<&[u8]>)| {
+        let is_binary = |bytes| serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_err();
+        id_in_header(part, record.headers).filter(|_| bytes.is_some_and(is_binary))
+    };
+    match (
+        [("value", record.value), ("key", record.key.filter(|_| !ignores_keys))].into_iter().find_map(cause),
+        error,
+    ) {
+        (Some(cause), DecodeError::StopTable(why)) => DecodeError::StopTable(format!("{why}. Also, {cause}")),
+        (cause, error) => cause.unwrap_or(error),
     }
 }

@@ -12,7 +12,7 @@ use snowsink_snowflake::{BinaryFormat, Connection, ObjectName, Remedy, Session, 
 use snowsink_tables::queries::account;
 use snowsink_tables::queries::changelog::TopicRows;
 use snowsink_tables::queries::dead_letters::DeadLetterTable;
-use snowsink_tables::{CurrentMode, Ddl, TableSpec};
+use snowsink_tables::{CurrentMode, Ddl, DdlError, TableSpec};
 use tokio::runtime::Handle;
 
 use crate::error::{Error, Result, refuse};
@@ -121,9 +121,17 @@ impl Deployment {
         Ok(found)
     }
 
-    /// In a shared table, rows without a `__TOPIC` are of the topic that made the pipe, or of any if none is known.
+    /// The topic of the rows without a `__TOPIC`: the recorded one, or else the one that made the pipe.
+    pub(crate) async fn unnamed_topic(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
+        match self.ddl.unnamed_topic(spec).await? {
+            None => self.ddl.first_topic(spec).await,
+            known => Ok(known),
+        }
+    }
+
+    /// In a shared table, rows without a `__TOPIC` are of any topic if theirs is not known.
     pub(crate) async fn topic_rows(&self, spec: &TableSpec, topic: &str) -> Result<TopicRows, Fault> {
-        let first = if spec.shared { self.ddl.first_topic(spec).await? } else { None };
+        let first = if spec.shared { self.unnamed_topic(spec).await? } else { None };
         Ok(TopicRows::new(&self.sql, spec, topic, first.is_none_or(|first| first == topic)))
     }
 

@@ -123,6 +123,15 @@ impl<S: Execute> Ddl<S> {
         Ok(self.observer(spec).changelog_objects(None).await?.first_topic().map(String::from))
     }
 
+    /// The topic of the rows that have no `__TOPIC`, if that is known for sure.
+    pub async fn unnamed_topic(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
+        let objects = self.observer(spec).changelog_objects(None).await?;
+        Ok(objects.changelog.as_ref().and_then(Changelog::source).and_then(|source| match source.shared {
+            true => source.unnamed_topic.clone(),
+            false => objects.first_topic().map(String::from),
+        }))
+    }
+
     /// Makes every object ready for rows of `shape`. A column that exists with another type is returned as it is.
     /// A backfill's `topic` is empty.
     pub async fn ensure(&self, spec: &TableSpec, topic: &str, shape: &Shape) -> Result<Ensured, DdlError> {

@@ -26,6 +26,10 @@ pub(crate) struct Source {
     /// Whether several topics have ever been let in.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shared: bool,
+    /// The topic that had the table to itself until then, and whose rows have no `__TOPIC`. The pipe's comment
+    /// cannot stand for it, since any topic may make the pipe again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unnamed_topic: Option<String>,
     /// `None` in the comments of format version 1.
     pub unhinted_rows: Option<UnhintedRows>,
     /// The doubts that the user has cleared, each with the time that it had then.
@@ -90,6 +94,7 @@ impl Source {
     pub fn join(&mut self, other: &Self) {
         self.traits.join(&other.traits);
         self.shared |= other.shared;
+        self.unnamed_topic = self.unnamed_topic.take().or_else(|| other.unnamed_topic.clone());
         self.unhinted_rows = self.unhinted_rows.max(other.unhinted_rows);
         for known in &other.schemas {
             self.record(&known.schema, known.recorded_ms);

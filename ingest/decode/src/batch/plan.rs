@@ -44,6 +44,8 @@ pub(crate) struct Compiler<'a> {
     pub layout: &'a Layout,
     pub key: RecordKey<'a>,
     pub form: Form,
+    /// A field with the name of the Kafka key's is another one, as in MongoDB's documents.
+    pub is_document: bool,
 }
 
 impl Compiler<'_> {
@@ -142,15 +144,17 @@ impl Compiler<'_> {
 
     /// In the order of the fields, and then of the rules that add columns.
     fn slots(&self, columns: &Columns) -> Result<Vec<Slot>, DecodeError> {
-        let key_only =
-            self.key_fields().iter().filter(|field| find(self.layout.fields(), &field.name).is_none());
+        let is_key_only =
+            |field: &&Field| self.is_document || find(self.layout.fields(), &field.name).is_none();
+        let key_only = self.key_fields().iter().filter(is_key_only);
         let fields = self
             .data_fields()
             .map(|(at, field)| (Some(at), field))
             .chain(key_only.map(|field| (None, field)));
         let mut slots = Vec::new();
         for (at, field) in fields.filter(|(_, field)| !self.rules.excludes(&field.name)) {
-            let key_field = self.in_kafka_key(&field.name);
+            let mut key_field = self.in_kafka_key(&field.name);
+            let is_namesake = key_field.take_if(|_| self.is_document && at.is_some()).is_some();
             // A key with a schema says more than a value without one.
             let field =
                 key_field.filter(|_| field.kind == Kind::Inferred).map_or(field, |at| &self.key_fields()[at]);
@@ -164,6 +168,9 @@ impl Compiler<'_> {
             let typed = known_kind.map(|kind| Field::new(&field.name, kind));
             let field = typed.as_ref().unwrap_or(field);
             for mut slot in self.slots_of(field) {
+                if is_namesake {
+                    slot.set_apart_from_key();
+                }
                 (slot.fields, slot.key_field) = (at.into_iter().collect(), key_field);
                 let is_added = self.form == Form::Flattened && field.name.starts_with("__");
                 slot.hash_label.take_if(|_| is_added);

@@ -95,6 +95,15 @@ impl Slot {
         self
     }
 
+    /// Gives a document's own `id` a column beside the key's. It keeps the type and the mask of its rule.
+    pub fn set_apart_from_key(&mut self) {
+        for name in [&mut self.spelling, &mut self.source_name] {
+            name.insert_str(0, "doc__");
+        }
+        self.name = Column::name_for(&self.spelling);
+        (self.hash_label, self.is_key, self.is_required) = (Some(hash::label(&self.name)), false, false);
+    }
+
     /// Whether each value gives its own type, since no schema or declaration does.
     #[inline]
     pub fn is_inferred(&self) -> bool {

@@ -146,7 +146,9 @@ impl EventSink for TableDecoder {
             Some(0) => {}
             Some(at) => self.plans[..=at].rotate_right(1),
             None => {
-                let plan = Compiler { rules, layout, key, form }.compile(identity, &mut self.rows.columns)?;
+                let compiler =
+                    Compiler { rules, layout, key, form, is_document: envelope::is_document(event) };
+                let plan = compiler.compile(identity, &mut self.rows.columns)?;
                 if form != Form::Plain || self.envelope.has_key {
                     partitioning::note_plan(&plan, record.key, &self.rows.origin, &mut self.rows.traits);
                 }

@@ -7,9 +7,11 @@
 mod debezium;
 mod event;
 mod flattened;
+mod mongodb;
 mod nested;
 
 pub(crate) use self::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
+pub(crate) use self::mongodb::is_document;
 use self::nested::Lookup;
 pub(crate) use self::nested::{MemberKind, NestedEnvelope, Role};
 use crate::error::DecodeError;

@@ -8,6 +8,7 @@ use super::schemas::{Schema, Schemas};
 use crate::error::{DecodeError, bad_record};
 use crate::limits::MAX_CACHED_SCHEMAS;
 use crate::options::Format;
+use crate::record::Headers;
 
 /// Finds the reader for the schema id of a partition's keys, or of its values.
 #[derive(Default)]
@@ -33,6 +34,7 @@ impl Frames {
     pub fn open<'a>(
         &'a mut self,
         bytes: &'a [u8],
+        headers: &dyn Headers,
         settings: &ReaderSettings,
         schemas: &Schemas,
     ) -> Result<Body<'a>, DecodeError> {
@@ -49,7 +51,7 @@ impl Frames {
         }
         let id = u32::from_be_bytes(*id);
         if self.recent.first().is_none_or(|(latest, _)| *latest != id) {
-            self.bring_forward(id, settings, schemas)?;
+            self.bring_forward(id, headers, settings, schemas)?;
         }
         let Self { recent, with_schema } = self;
         Ok(match &mut recent[0].1 {
@@ -77,6 +79,7 @@ impl Frames {
     fn bring_forward(
         &mut self,
         id: u32,
+        headers: &dyn Headers,
         settings: &ReaderSettings,
         schemas: &Schemas,
     ) -> Result<(), DecodeError> {
@@ -84,6 +87,10 @@ impl Frames {
         if let Some(at) = self.recent.iter().position(|(known, _)| *known == id) {
             self.recent[..=at].rotate_right(1);
             return Ok(());
+        }
+        // A body with no frame can begin with a zero too.
+        if let Some(why) = id_in_header(part, headers) {
+            return Err(why);
         }
         if !is_possible(id) {
             return Err(bad_record(part, format!("has schema id {id}, which no schema registry gives out")));
@@ -105,6 +112,21 @@ impl Frames {
         self.recent.insert(0, (id, framed));
         Ok(())
     }
+}
+
+/// Confluent's `HeaderSchemaIdSerializer` leaves the frame out. Headers are costly to read, so this is asked only
+/// of a new schema id and of a record that has failed.
+#[cold]
+pub(crate) fn id_in_header(part: &str, headers: &dyn Headers) -> Option<DecodeError> {
+    let header = format!("__{part}_schema_id");
+    headers.get(&header)?;
+    Some(bad_record(
+        part,
+        format!(
+            "has its schema id in the header `{header}`, where snowsink does not read it; set the producer's \
+             `{part}.schema.id.serializer` to PrefixSchemaIdSerializer, which is the default"
+        ),
+    ))
 }
 
 /// Whether a key begins with a zero and yet has no frame, as a big-endian number does.

@@ -10,6 +10,7 @@ mod ranges;
 pub(crate) mod reader;
 pub(crate) mod schemas;
 
+pub(crate) use self::frame::id_in_header;
 use self::frame::{Body, Frames};
 use self::reader::{ReadKey, ReaderSettings, Values};
 use self::schemas::Schemas;
@@ -17,6 +18,7 @@ use crate::envelope::Message;
 use crate::error::{DecodeError, bad_record};
 use crate::layout::RecordKey;
 use crate::options::Format;
+use crate::record::Headers;
 
 /// Reads either a partition's keys or its values, in whichever format each one is.
 pub(crate) struct RecordReader {
@@ -34,10 +36,11 @@ impl RecordReader {
     pub fn value<'a, 'b>(
         &'a mut self,
         bytes: &'a [u8],
+        headers: &dyn Headers,
         schemas: &Schemas,
         values: &'b mut Values<'a>,
     ) -> Result<Message<'b>, DecodeError> {
-        match self.frames.open(bytes, &self.settings, schemas)? {
+        match self.frames.open(bytes, headers, &self.settings, schemas)? {
             Body::Json(_) if self.settings.format == Format::Avro => {
                 Err(bad_record("value", "is not Avro with a schema id, and the table has format = \"avro\""))
             }
@@ -53,13 +56,14 @@ impl RecordReader {
     pub fn key<'a, 'b>(
         &'a mut self,
         bytes: &'a [u8],
+        headers: &dyn Headers,
         schemas: &Schemas,
         values: &'b mut Values<'a>,
     ) -> Result<ReadKey<'b>, DecodeError> {
         if frame::is_bare_binary(bytes, self.settings.format) {
             return Ok(ReadKey::Record(RecordKey::Opaque));
         }
-        match self.frames.open(bytes, &self.settings, schemas)? {
+        match self.frames.open(bytes, headers, &self.settings, schemas)? {
             Body::Json(bytes) => Ok(match self.json.key(bytes, &self.settings, values) {
                 RecordKey::Opaque => ReadKey::Single(bytes),
                 key => ReadKey::Record(key),

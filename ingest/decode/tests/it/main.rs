@@ -8,6 +8,7 @@ mod columns;
 mod corpus;
 mod flattened;
 mod hash;
+mod keys;
 mod mapping;
 mod support;
 mod twins;

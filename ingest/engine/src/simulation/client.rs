@@ -105,6 +105,14 @@ impl Snowflake for Client {
         self.call("open", open).await
     }
 
+    async fn open_with_token(&self, _: &ObjectName, _: &str, _: String) -> Result<Opened, Fault> {
+        unreachable!("all processes of the model have one name")
+    }
+
+    async fn channels_ending_in(&self, _: &ObjectName, _: &str) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
     async fn append(&self, _: &ObjectName, channel: &str, request: Request) -> Result<String, Fault> {
         let name = channel.to_owned();
         let append = move |world: &mut World| {

@@ -27,6 +27,10 @@ pub trait Snowflake: Send + Sync + 'static {
 
     /// Fences the channel's last writer.
     fn open(&self, pipe: &ObjectName, channel: &str, fail_on_uncommitted_rows: bool) -> impl Answer<Opened>;
+    /// The same, and replaces the channel's token in that one step.
+    fn open_with_token(&self, pipe: &ObjectName, channel: &str, token: String) -> impl Answer<Opened>;
+    /// The names of the pipe's channels that end so, whoever writes to them.
+    fn channels_ending_in(&self, pipe: &ObjectName, ending: &str) -> impl Answer<Vec<String>>;
     /// Gives the next continuation token.
     fn append(&self, pipe: &ObjectName, channel: &str, request: Request) -> impl Answer<String>;
     /// Leaves out the channels that Snowflake does not know.

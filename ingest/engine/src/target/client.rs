@@ -109,6 +109,22 @@ impl Snowflake for Target {
             .await?)
     }
 
+    async fn open_with_token(
+        &self,
+        pipe: &ObjectName,
+        channel: &str,
+        token: String,
+    ) -> Result<Opened, Fault> {
+        let _turn = self.opens.acquire().await;
+        let options = OpenOptions { offset_token: Some(token), ..OpenOptions::default() };
+        Ok(self.streaming.open(pipe, channel, options).await?)
+    }
+
+    async fn channels_ending_in(&self, pipe: &ObjectName, ending: &str) -> Result<Vec<String>, Fault> {
+        let _turn = self.tables_in_sql.acquire().await;
+        Ok(changelog::channels_ending_in(&self.sql, pipe, ending).await?)
+    }
+
     async fn append(&self, pipe: &ObjectName, channel: &str, request: Request) -> Result<String, Fault> {
         let append = Append {
             body: request.body.bytes,
@@ -173,10 +189,11 @@ impl Snowflake for Target {
         has_sent: bool,
         exists: bool,
     ) -> Result<LastRowLookup, Fault> {
-        // Rows from before a table was shared name no topic, and are not a newcomer's.
+        // Rows from before a table was shared name no topic. If nothing tells whose they are, they count as this
+        // one's, and the partition goes on only if its source has the last of them.
         let owns_unnamed = !spec.shared
             || has_sent
-            || exists && self.ddl.first_topic(spec).await?.is_some_and(|first| first == *at.topic);
+            || self.ddl.unnamed_topic(spec).await?.is_none_or(|topic| topic == *at.topic);
         let _turn = self.tables_in_sql.acquire().await;
         match TopicRows::new(&self.sql, spec, &at.topic, owns_unnamed).last_row(at.partition).await {
             Ok(row) => Ok(row.map_or(LastRowLookup::NoRows, LastRowLookup::Row)),

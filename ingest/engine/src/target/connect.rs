@@ -8,9 +8,10 @@ use snowsink_tables::Doubt;
 use super::api::Snowflake;
 use super::channel::{self, Uncommitted};
 use super::rejected_rows;
+use super::takeover::{self, OtherWriter};
 use crate::channel_name::{ChannelRole, channel_name};
 use crate::fault::Fault;
-use crate::resume::{self, LastRowLookup, ResumeEvidence, SET_OFFSETS};
+use crate::resume::{self, Basis, LastRowLookup, ResumeEvidence, SET_OFFSETS};
 use crate::settings::Route;
 use crate::source::{SourceAdmin, ask};
 use crate::token::{MAX_SHARDS, Token};
@@ -70,11 +71,14 @@ impl<S: Snowflake> Connector<'_, S> {
         }
         if evidence.is_tokenless() {
             self.ask_the_changelog(&mut evidence, request).await?;
+            self.take_over(&mut evidence, request).await?;
         }
         if request.has_rows && evidence.is_first_load() {
             self.raise_first_doubts(&evidence).await?;
         }
-        rejected_rows::make_dead_letters(snowflake, self.admin, self.route, at, &evidence).await?;
+        let sink = &snowflake.settings().name;
+        rejected_rows::make_dead_letters(snowflake, self.admin, self.route, at, sink, &evidence).await?;
+        takeover::check_not_taken_over(&evidence.channels)?;
         if evidence.needs_stored_order() {
             evidence.stored_order = Some(snowflake.stored_order(spec, at, evidence.epoch()).await?);
         }
@@ -120,6 +124,31 @@ impl<S: Snowflake> Connector<'_, S> {
             Some(cause) => self.account_for_all_rows(evidence.partitions, cause).await,
             None => Ok(()),
         }
+    }
+
+    /// Fences any other name that writes the partition, before this one's first row, and then goes by what it has left.
+    async fn take_over(&self, evidence: &mut ResumeEvidence, request: Connect) -> Result<(), Fault> {
+        let (snowflake, route, at) = (self.snowflake, self.route, self.at);
+        // A name that cannot go on, or has no row to send yet, must not stop one that can.
+        let may_send = resume::decide(evidence, request.shards).is_ok_and(|it| it.basis != Basis::Unchecked);
+        if evidence.channels.is_empty() || !may_send {
+            return Ok(());
+        }
+        let others = OtherWriter::find(snowflake, &route.spec, at).await?;
+        if others.is_empty() {
+            return Ok(());
+        }
+        others.iter().try_for_each(|other| other.check_can_be_followed(&evidence.identity))?;
+        for other in &others {
+            let channels = other.fence(snowflake, &route.spec, at, &evidence.identity).await?;
+            if channels.iter().any(|opened| opened.status.rows_inserted > 0) {
+                // It was chosen before there was a pipe, and so before these rows.
+                evidence.group.take_if(|group| group.token.chosen);
+            }
+            let left = ResumeEvidence { channels, ..ResumeEvidence::new(evidence.identity.clone()) };
+            rejected_rows::make_dead_letters(snowflake, self.admin, route, at, &other.name, &left).await?;
+        }
+        self.ask_the_changelog(evidence, Connect { has_rows: true, is_known_new: false, ..request }).await
     }
 
     /// Proves without a warehouse that the partition has no rows: the topic's channels have inserted all there are.

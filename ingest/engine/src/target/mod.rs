@@ -7,9 +7,12 @@ mod connect;
 pub(crate) mod dead_letters;
 mod maintenance;
 mod rejected_rows;
+mod takeover;
 
 pub use api::Snowflake;
 pub use channel::{Channel, Uncommitted};
 pub use client::Target;
 pub(crate) use connect::{Connect, Connector};
 pub use dead_letters::HEADER_PREFIX;
+pub use rejected_rows::REJECTED_ROW;
+pub use takeover::OtherWriter;

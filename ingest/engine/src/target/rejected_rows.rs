@@ -17,22 +17,26 @@ use crate::source::{SourceAdmin, ask};
 use crate::token::Token;
 use crate::topic::TopicPartition;
 
+/// A stored format: how the reason of such a dead letter begins.
+pub const REJECTED_ROW: &str = "Snowflake rejected the row";
+
 /// The error table may show a row later than the channel's status counts it.
 const WAIT_FOR_ERROR_TABLE: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_secs(2)).with_max_times(10);
 
-/// Stores those that the channels count and their tokens do not. Doing it twice stores none twice.
+/// Stores those that the channels of `sink` count and their tokens do not. Doing it twice stores none twice.
 pub async fn make_dead_letters(
     snowflake: &impl Snowflake,
     admin: &dyn SourceAdmin,
     route: &Route,
     at: &TopicPartition,
+    sink: &str,
     evidence: &ResumeEvidence,
 ) -> Result<(), Fault> {
     // By epoch, which differs only while the topic has just been recreated.
     let mut found: BTreeMap<u32, (Token, Vec<RejectedRow>)> = BTreeMap::new();
     for (shard, opened) in evidence.channels.iter().enumerate() {
-        let channel = channel_name(&snowflake.settings().name, at, ChannelRole::Shard(shard));
+        let channel = channel_name(sink, at, ChannelRole::Shard(shard));
         let (token, rows) = match (Token::committed_in(&opened.status), &evidence.last_row) {
             (Some(token), _) if opened.status.rows_error_count > token.rejected => {
                 let count = opened.status.rows_error_count - token.rejected;
@@ -58,7 +62,7 @@ pub async fn make_dead_letters(
         let reasons = BTreeMap::from_iter(rows.into_iter().map(|row| (row.offset, row.reason)));
         let letter = |(offset, reason)| DeadLetter {
             offset,
-            reason: format!("Snowflake rejected the row: {reason}"),
+            reason: format!("{REJECTED_ROW}: {reason}"),
             ..DeadLetter::default()
         };
         let mut letters: Vec<_> = reasons.into_iter().map(letter).collect();

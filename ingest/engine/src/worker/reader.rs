@@ -58,10 +58,13 @@ pub enum Flow {
     Done,
 }
 
+type RowFilter = Box<dyn Fn(&RecordBatch) -> Result<RecordBatch, arrow_schema::ArrowError> + Send>;
+
 pub struct Reader {
     route: Arc<Route>,
     decoder: Decoder,
     sharder: Option<Sharder>,
+    row_filter: Option<RowFilter>,
     /// The offset to read next. `None` until the earliest record is known.
     next: Option<i64>,
     until: Option<i64>,
@@ -100,6 +103,7 @@ impl Reader {
         Self {
             decoder: Decoder::new(route.decode.clone(), origin, &plan.columns, schemas).resuming(plan.order),
             sharder: Sharder::new(plan.committed, plan.shards),
+            row_filter: None,
             route,
             next: plan.from,
             until,
@@ -114,6 +118,14 @@ impl Reader {
             has_reported_gap: false,
             stats: BatchStats::default(),
         }
+    }
+
+    /// Only the rows of a batch that `filter` gives back are sent.
+    pub fn filter_rows(
+        &mut self,
+        filter: impl Fn(&RecordBatch) -> Result<RecordBatch, arrow_schema::ArrowError> + Send + 'static,
+    ) {
+        self.row_filter = Some(Box::new(filter));
     }
 
     pub fn prefetch(&mut self, upcoming: &[u8]) {
@@ -361,6 +373,7 @@ offset - 1
         (batch.shape, batch.shards, batch.barrier) = (Some(decoded.shape), split.shards, split.barrier);
         let now_ms = now_ms();
         for (shard, rows) in split.parts {
+            let rows = if let Some(filter) = &self.row_filter { filter(&rows)? } else { rows };
             for mut body in context.encoder.encode(&rows, now_ms)? {
                 if body.bytes.len() <= MAX_BODY_BYTES {
                     stats.wire_bytes += body.bytes.len() as u64;

@@ -1,7 +1,7 @@
 //! Sends dead letters that make rows now to the changelog, at their original partition, epoch and offset.
 //!
 //! The changelog itself says which have landed. It is asked after the replay's channel is opened, which ends any
-//! other replay and discards what a crashed one left in flight, so no record lands twice.
+//! other replay and discards what a crashed one left in flight, so no row lands twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,7 +18,9 @@ use snowsink_engine::{
 use snowsink_snowflake::Remedy;
 use snowsink_tables::{Doubt, TableSpec};
 
-use super::store::{self, Letter, Store};
+use super::landed::Landed;
+use super::letter::Letter;
+use super::store::{self, Store};
 use crate::deployment::{Deployment, with_retry};
 use crate::error::{Context, Error, Result};
 use crate::position::Position;
@@ -128,7 +130,8 @@ impl Replay<'_> {
     }
 
     fn page(&self, partition: &ReplayPartition<'_>, page: &[Letter]) -> Result<Vec<Outcome>> {
-        let landed = self.deployment.block_on(store::landed(self.deployment, &partition.route.spec, page))?;
+        let landed =
+            self.deployment.block_on(Landed::of(self.deployment, &partition.route.spec, page))?.whole;
         let is_passed = |letter: &Letter| {
             partition
                 .start
@@ -197,11 +200,12 @@ impl Replay<'_> {
     ) -> Result<BTreeMap<i64, Outcome>, Fault> {
         let (target, spec, epoch) = (&self.target, &partition.route.spec, letters[0].epoch);
         let name = channel_name(&target.settings.name, partition.at, ChannelRole::Replay);
-        let landed = store::landed(self.deployment, spec, letters).await?;
-        let records: Vec<_> = records.iter().filter(|record| !landed.contains(&record.offset)).collect();
-        let (batches, mut outcomes) = self.decode(partition, epoch, &records).await?;
+        let landed = Landed::of(self.deployment, spec, letters).await?;
+        let records: Vec<_> =
+            records.iter().filter(|record| !landed.whole.contains(&record.offset)).collect();
+        let (batches, mut outcomes) = self.decode(partition, epoch, &records, landed.clone()).await?;
         // An earlier attempt has sent these.
-        outcomes.extend(landed.iter().map(|offset| (*offset, Outcome::Replayed)));
+        outcomes.extend(landed.whole.iter().map(|offset| (*offset, Outcome::Replayed)));
 
         let mut bodies = Vec::new();
         for batch in batches {
@@ -225,7 +229,7 @@ impl Replay<'_> {
             return Ok(outcomes);
         }
         let mut channel = Channel::open(target, spec.pipe(), name, Uncommitted::Discard).await?;
-        if store::landed(self.deployment, spec, letters).await? != landed {
+        if Landed::of(self.deployment, spec, letters).await? != landed {
             return Err(Fault::new(Remedy::Reopen, "another replay is running"));
         }
         // The token tells the sink how far the replays have come in its epoch, and in no other.
@@ -238,12 +242,13 @@ impl Replay<'_> {
         Ok(outcomes)
     }
 
-    /// Decodes as the sink does, with today's configuration.
+    /// Decodes as the sink does, with today's configuration, and leaves out the rows that have landed.
     async fn decode(
         &self,
         partition: &ReplayPartition<'_>,
         epoch: u32,
         records: &[&OwnedRecord],
+        landed: Landed,
     ) -> Result<(Vec<EncodedBatch>, BTreeMap<i64, Outcome>), Fault> {
         let target = &self.target;
         let Settings { tuning, registry, .. } = &target.settings;
@@ -255,6 +260,7 @@ impl Replay<'_> {
             ..partition.route.clone()
         };
         let mut reader = Reader::new(partition.at, Arc::new(route), plan, None, registry.schemas());
+        reader.filter_rows(move |rows| landed.lacking(rows));
         let mut context =
             ReaderContext::new(target.binary_format(), Budget::new(tuning.memory_bytes), usize::MAX);
 

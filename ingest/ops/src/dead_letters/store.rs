@@ -1,18 +1,19 @@
 //! Reads dead letters back from the table and from the topic.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use snowsink_decode::{Headers, meta};
+use snowsink_engine::TopicPartition;
 use snowsink_engine::source::Topics;
 use snowsink_engine::source::dump::OwnedHeaders;
 use snowsink_engine::target::HEADER_PREFIX;
-use snowsink_engine::{Fault, TopicPartition};
 use snowsink_snowflake::Row;
-use snowsink_tables::TableSpec;
 use snowsink_tables::queries::dead_letters::FORMAT;
 
+use super::landed::Landed;
+use super::letter::{Kept, Letter};
 use crate::deployment::Deployment;
 use crate::error::{Context, Error, Result, refuse};
 use crate::scanner::OwnedRecord;
@@ -21,47 +22,13 @@ use crate::source::{Source, Topic};
 /// How many letters are looked up, held in memory and sent at a time.
 const PAGE: usize = 1000;
 
-/// A dead letter, without its payload.
-#[derive(Clone)]
-pub struct Letter {
-    pub at: TopicPartition,
-    pub epoch: u32,
-    pub offset: i64,
-    pub timestamp_ms: Option<i64>,
-    pub reason: String,
-    payload: Option<Kept>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kept {
-    InTable,
-    OnTopic { partition: i32, offset: i64 },
-}
-
-impl Letter {
-    pub fn has_payload(&self) -> bool {
-        self.payload.is_some()
-    }
-
-    fn record(&self, key: Option<Vec<u8>>, value: Option<Vec<u8>>, headers: OwnedHeaders) -> OwnedRecord {
-        OwnedRecord {
-            at: self.at.clone(),
-            offset: self.offset,
-            timestamp_ms: self.timestamp_ms,
-            key,
-            value,
-            headers,
-        }
-    }
-}
-
 /// The dead letters of all topics, unless `only` narrows them, and whether each has reached its changelog since.
 pub fn list(deployment: &Deployment, only: Option<&Topics>) -> Result<Vec<(Letter, bool)>> {
     deployment.sign_in()?;
     let mut listed = Vec::new();
     for page in pages(&Store::new(deployment)?.letters(only)?) {
         let spec = &deployment.router.route(&page[0].at.topic).spec;
-        let landed = deployment.block_on(landed(deployment, spec, page))?;
+        let landed = deployment.block_on(Landed::of(deployment, spec, page))?.whole;
         listed.extend(page.iter().map(|letter| (letter.clone(), landed.contains(&letter.offset))));
     }
     Ok(listed)
@@ -70,17 +37,6 @@ pub fn list(deployment: &Deployment, only: Option<&Topics>) -> Result<Vec<(Lette
 /// Runs of letters that share a partition and an epoch. None is empty.
 pub fn pages(letters: &[Letter]) -> impl Iterator<Item = &[Letter]> {
     letters.chunk_by(|a, b| (&a.at, a.epoch) == (&b.at, b.epoch)).flat_map(|run| run.chunks(PAGE))
-}
-
-/// The offsets of a page that have rows in the changelog.
-pub async fn landed(
-    deployment: &Deployment,
-    spec: &TableSpec,
-    page: &[Letter],
-) -> Result<HashSet<i64>, Fault> {
-    let Some(Letter { at, epoch, .. }) = page.first() else { return Ok(HashSet::new()) };
-    let rows = deployment.topic_rows(spec, &at.topic).await?;
-    Ok(rows.stored_offsets(at.partition, *epoch, &offsets(page)).await?)
 }
 
 fn offsets(page: &[Letter]) -> Vec<i64> {

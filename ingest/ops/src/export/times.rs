@@ -57,7 +57,7 @@ fn needs_order(text: &str) -> bool {
 }
 
 /// ISO 8601 text, and whether it has an offset.
-fn iso_timestamp(text: &str, order: Option<DateOrder>) -> Option<(String, bool)> {
+pub(super) fn iso_timestamp(text: &str, order: Option<DateOrder>) -> Option<(String, bool)> {
     let (date, rest) = date(text, order)?;
     let (clock, has_offset) = match rest.trim_start_matches(['T', 't', ' ', ',']) {
         "" => ("00:00".into(), false),

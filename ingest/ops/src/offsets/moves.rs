@@ -3,9 +3,10 @@
 use std::str::FromStr;
 
 use snowsink_engine::source::Topics;
+use snowsink_engine::target::{OtherWriter, Target};
 use snowsink_engine::{ChannelRole, Fault, GroupOffset, Offsets, Token, TopicPartition, channel_name};
 use snowsink_snowflake::OpenOptions;
-use snowsink_tables::queries::changelog::LastOffsets;
+use snowsink_tables::queries::changelog::{LastOffsets, TopicRows};
 
 use super::survey::{PartitionOffsets, Survey, TopicPositions};
 use crate::deployment::{Deployment, with_retry};
@@ -100,6 +101,8 @@ struct Move<'a> {
     position: &'a Position,
     next: i64,
     epoch: u32,
+    /// The deployments that lose the partition to this one.
+    others: Vec<OtherWriter>,
 }
 
 /// `wanted` has the first offset to be read of each partition that is to move.
@@ -108,12 +111,23 @@ pub fn make(survey: &Survey, wanted: &Offsets, options: &MoveOptions) -> Result<
     if !options.dry_run {
         refuse_members(source, &deployment.settings.name, "stop every snowsink process first")?;
     }
-    let mut moves = Vec::new();
-    for surveyed in &survey.topics {
-        if surveyed.topic.partitions.iter().any(|partition| wanted.contains_key(&partition.at)) {
-            let rows = deployment.block_on(last_offsets(deployment, surveyed))?;
-            moves.extend(plan(surveyed, rows.as_ref(), wanted, options)?);
+    let target = deployment.target()?;
+    let plan_all = || -> Result<Vec<Move<'_>>> {
+        let mut moves = Vec::new();
+        for surveyed in &survey.topics {
+            if surveyed.topic.partitions.iter().any(|partition| wanted.contains_key(&partition.at)) {
+                moves.extend(plan(deployment, &target, surveyed, wanted, options)?);
+            }
         }
+        Ok(moves)
+    };
+    let mut moves = plan_all()?;
+    if !options.dry_run && moves.iter().any(|it| !it.others.is_empty()) {
+        for it in &moves {
+            deployment.block_on(with_retry(async || it.take_over(&target).await))?;
+        }
+        // They may have written more before they were fenced.
+        moves = plan_all().context("the other deployment was still writing, and has been stopped")?;
     }
     if !options.dry_run && !moves.is_empty() {
         // First, since Kafka refuses it if a sink has started meanwhile.
@@ -145,12 +159,14 @@ pub fn refuse_members(source: &Source, group: &str, fix: &str) -> Result<()> {
 }
 
 fn plan<'a>(
+    deployment: &Deployment,
+    target: &Target,
     surveyed: &'a TopicPositions,
-    rows: Option<&LastOffsets>,
     wanted: &Offsets,
     options: &MoveOptions,
 ) -> Result<Vec<Move<'a>>> {
-    let identity = &surveyed.topic.identity;
+    let rows = deployment.block_on(last_offsets(deployment, surveyed))?;
+    let (rows, identity) = (rows.as_ref(), &surveyed.topic.identity);
     let known: Vec<Token> = known_tokens(&surveyed.positions).collect();
     let in_rows = rows.into_iter().flat_map(LastOffsets::keys).map(|(_, epoch)| *epoch);
     let highest = known.iter().map(|token| token.epoch).chain(in_rows).max();
@@ -177,10 +193,14 @@ fn plan<'a>(
         let stored = position.newest();
         let elsewhere = stored.as_ref().filter(|token| !token.identity.is_same_log(identity));
         let epoch = topic_epoch.max(elsewhere.map_or(0, |token| token.epoch + 1));
+        let find = async || OtherWriter::find(target, &surveyed.route.spec, at).await;
+        let others = if position.has_pipe { deployment.block_on(with_retry(find))? } else { Vec::new() };
+        let of_others = others.iter().filter_map(|other| Token::committed_in(&other.status));
         let last_row = match rows {
             Some(rows) => rows.get(&(at.partition, epoch)).copied(),
             None => (stored.iter().chain(position.group.iter().map(|group| &group.token)))
-                .find_map(|token| (token.epoch == epoch).then_some(token.offset)),
+                .find_map(|token| (token.epoch == epoch).then_some(token.offset))
+                .max(of_others.filter(|token| token.epoch == epoch).map(|token| token.offset).max()),
         };
         if let Some(last) = last_row.filter(|last| *last >= next && !options.reread) {
             refuse!(
@@ -189,14 +209,17 @@ fn plan<'a>(
                  offsets"
             );
         }
-        moves.push(Move { surveyed, partition, position, next, epoch });
+        moves.push(Move { surveyed, partition, position, next, epoch, others });
     }
     Ok(moves)
 }
 
 /// `None` if the changelog cannot be read, as without a warehouse.
 async fn last_offsets(deployment: &Deployment, surveyed: &TopicPositions) -> Result<Option<LastOffsets>> {
-    match deployment.topic_rows(&surveyed.route.spec, &surveyed.topic.name).await?.last_offsets().await {
+    let (spec, topic) = (&surveyed.route.spec, &*surveyed.topic.name);
+    // Rows whose topic is not known for sure may be this one's.
+    let owns_unnamed = !spec.shared || deployment.ddl.unnamed_topic(spec).await?.is_none_or(|it| it == topic);
+    match TopicRows::new(&deployment.sql, spec, topic, owns_unnamed).last_offsets().await {
         Err(error) if error.sql_code().is_some() => {
             Ok(surveyed.positions.iter().all(|position| !position.has_pipe).then(LastOffsets::new))
         }
@@ -228,6 +251,14 @@ impl Move<'_> {
                 );
             }
         }
+    }
+
+    async fn take_over(&self, target: &Target) -> Result<(), Fault> {
+        let TopicPositions { route, topic, .. } = self.surveyed;
+        for other in &self.others {
+            other.fence(target, &route.spec, &self.partition.at, &topic.identity).await?;
+        }
+        Ok(())
     }
 
     async fn set_token(&self, deployment: &Deployment) -> Result<(), Fault> {

@@ -100,7 +100,8 @@ fn checks_of<'a>(
     let spec = &route.spec;
     let positions = runtime.block_on(Position::of_topic(deployment, spec, topic))?;
     let columns = runtime.block_on(ddl.observe(spec))?;
-    let owns_unnamed = runtime.block_on(ddl.first_topic(spec))?.is_none_or(|first| first == topic.name);
+    let owns_unnamed =
+        runtime.block_on(deployment.unnamed_topic(spec))?.is_none_or(|first| first == topic.name);
     let rows = columns.is_some().then(|| TopicRows::new(sql, spec, &topic.name, owns_unnamed));
 
     let is_current = |token: &Token| {

@@ -61,6 +61,9 @@ pub(crate) fn changelog_objects(
     if recorded.is_some() {
         source.join(remembered);
     }
+    if spec.shared && !source.shared && recorded.is_some() {
+        source.unnamed_topic = observed.first_topic().map(String::from);
+    }
     let mut source = update_source(spec, new_rows, &source, &columns, !missing.is_empty());
     if let Some(new_rows) = new_rows {
         note_schemas(new_rows.shape, &mut source, context.now_ms);

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use itertools::Itertools;
 use snowsink_model::meta::{EPOCH, HASH, IS_STREAMED, OFFSET, POPSINK_TS_MS};
 use snowsink_snowflake::quote::{like, literal};
 use snowsink_snowflake::{Error, ObjectName, Rows, SqlClient};
@@ -12,6 +13,9 @@ use crate::spec::TableSpec;
 
 /// The highest offset, by partition and epoch.
 pub type LastOffsets = HashMap<(i32, u32), i64>;
+
+/// The `__OFFSET` and the `__OP` of some rows of one partition and epoch.
+pub type RowOps = HashSet<(i64, char)>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LastRow {
@@ -38,6 +42,23 @@ pub async fn row_count(sql: &SqlClient, spec: &TableSpec) -> Result<u64, Error> 
     Ok(table.and_then(|row| row.get("rows")?.parse().ok()).unwrap_or(0))
 }
 
+/// In upper case, as `ending` must be. Needs no warehouse.
+pub async fn channels_ending_in(
+    sql: &SqlClient,
+    pipe: &ObjectName,
+    ending: &str,
+) -> Result<Vec<String>, Error> {
+    let show = format!("SHOW CHANNELS LIKE {} IN PIPE {pipe}", like(&format!("%{ending}")));
+    let shown = fetch::rows_if_any(sql, &show).await?;
+    let names = shown.iter().filter_map(|row| Some(row.get("name")?.to_ascii_uppercase()));
+    Ok(names.filter(|name| name.ends_with(ending)).collect())
+}
+
+/// A field of a row in the error table.
+fn rejected_field(name: &str, ty: &str) -> String {
+    format!("TRY_PARSE_JSON(ERROR_DATA:\"$1\"::VARCHAR):\"{name}\"::{ty}")
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RejectedRow {
     pub offset: i64,
@@ -51,7 +72,7 @@ pub async fn rejected_rows(
     epoch: u32,
     offsets: Range<i64>,
 ) -> Result<Vec<RejectedRow>, Error> {
-    let field = |name| format!("TRY_PARSE_JSON(ERROR_DATA:\"$1\"::VARCHAR):\"{name}\"::NUMBER");
+    let field = |name| rejected_field(name, "NUMBER");
     let (offset, its_epoch, Range { start, end }) = (field("__OFFSET"), field("__EPOCH"), offsets);
     let query = format!(
         "SELECT {offset}, ERROR_METADATA:error_message::VARCHAR FROM ERROR_TABLE({}) \
@@ -138,17 +159,25 @@ impl TopicRows {
         self.select("*", &format!("= {partition}"), &range).await
     }
 
-    /// Those of `offsets` that have a row. There must be at least one to ask for.
-    pub async fn stored_offsets(
-        &self,
-        partition: i32,
-        epoch: u32,
-        offsets: &[i64],
-    ) -> Result<HashSet<i64>, Error> {
-        let Self { sql, changelog, of_topic, .. } = self;
-        let records = fetch::at_offsets(partition, epoch, offsets);
-        let query = format!("SELECT __OFFSET FROM {changelog} WHERE {of_topic} AND {records}");
-        Ok(fetch::first_column(&fetch::rows_if_any(sql, &query).await?))
+    /// The rows at `offsets`. There must be at least one to ask for.
+    pub async fn stored_rows(&self, partition: i32, epoch: u32, offsets: &[i64]) -> Result<RowOps, Error> {
+        self.ops_in(&self.changelog.to_string(), partition, epoch, offsets).await
+    }
+
+    /// Like [`stored_rows`](Self::stored_rows), from the error table.
+    pub async fn rejected_rows(&self, partition: i32, epoch: u32, offsets: &[i64]) -> Result<RowOps, Error> {
+        let numbers = ["__PARTITION", "__EPOCH", "__OFFSET"].map(|name| (name, "NUMBER"));
+        let columns = numbers.into_iter().chain([("__TOPIC", "VARCHAR"), ("__OP", "VARCHAR")]);
+        let columns = columns.map(|(name, ty)| format!("{} AS {name}", rejected_field(name, ty))).join(", ");
+        let rows = format!("(SELECT {columns} FROM ERROR_TABLE({}))", self.changelog);
+        self.ops_in(&rows, partition, epoch, offsets).await
+    }
+
+    async fn ops_in(&self, rows: &str, partition: i32, epoch: u32, offsets: &[i64]) -> Result<RowOps, Error> {
+        let (of_topic, records) = (&self.of_topic, fetch::at_offsets(partition, epoch, offsets));
+        let query = format!("SELECT __OFFSET, __OP FROM {rows} WHERE {of_topic} AND {records}");
+        let rows = fetch::rows_if_any(&self.sql, &query).await?;
+        Ok(rows.data.iter().filter_map(|row| Some((cell(row, 0)?, cell(row, 1)?))).collect())
     }
 }
 

@@ -1,6 +1,7 @@
 //! CSV exports. A survey of the whole file comes first, since its last row may be the one that shows
 //! whether the day or the month comes first.
 
+mod guess;
 mod header;
 mod records;
 mod survey;
@@ -17,7 +18,7 @@ use super::cell::Cell;
 use super::error::{Problem, shown};
 use super::headings::resolve;
 use super::loader::{Loaded, Loader, ReadMore};
-use super::options::{DecimalMark, Destination, ExportOptions};
+use super::options::{Destination, ExportOptions};
 
 const SAMPLE_BYTES: u64 = 1 << 20;
 
@@ -28,6 +29,8 @@ pub(super) struct CsvFormat {
     /// Whether a column's kind was given, and if so whether the stream leaves it undecoded.
     undecoded: Vec<Option<bool>>,
     findings: Findings,
+    /// The line of a row of totals, and why it is not loaded.
+    totals: Option<(u64, String)>,
     pub rows: u64,
 }
 
@@ -94,17 +97,29 @@ impl CsvFormat {
 
         let mut survey = Survey::new(expected.into_iter().map(|expected| expected.map(|it| it.kind)));
         let (mut body, mut rows) = (Body::new(open()?, &header)?, 0);
-        while body.advance(&header)? {
-            rows += 1;
-            if body.misfit(&names).is_some() {
-                continue;
-            }
+        let see = |survey: &mut Survey, record: &Record| {
             for (at, (raw, name)) in
-                body.record.fields().zip(&names).enumerate().filter(|(_, (_, name))| !name.is_empty())
+                record.fields().zip(&names).enumerate().filter(|(_, (_, name))| !name.is_empty())
             {
-                let place = || format!("line {}, column `{name}`", body.record.line);
+                let place = || format!("line {}, column `{name}`", record.line);
                 survey.see(at, raw, options.null.as_deref(), &place);
             }
+        };
+        // One row behind, so that a row of totals has no say in the types.
+        let mut last = Record::default();
+        while body.advance(&header)? {
+            rows += 1;
+            if body.misfit(&names).is_none() {
+                see(&mut survey, &last);
+                std::mem::swap(&mut last, &mut body.record);
+            }
+        }
+        let totals = survey.totals_label(&last).filter(|_| rows > 1).map(|label| {
+            let why = "seems to begin a row of totals. If it is data, move it above another row";
+            (last.line, format!("line {}: {} {why}", last.line, shown(label)))
+        });
+        if totals.is_none() {
+            see(&mut survey, &last);
         }
         let mut findings = survey.conclude(header.dialect.delimiter, options)?;
         if header.titles > 0 {
@@ -113,7 +128,7 @@ impl CsvFormat {
                 header.record.line
             ));
         }
-        Ok(Self { header, names, undecoded, findings, rows })
+        Ok(Self { header, names, undecoded, findings, totals, rows })
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -129,11 +144,7 @@ impl CsvFormat {
     ) -> Result<(Loader, ReadMore<'a>), Problem> {
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for (place, (name, finding)) in self.names.iter().zip(&self.findings.columns).enumerate() {
-            let Some((kind, mut spelling)) = finding.clone().filter(|_| !name.is_empty()) else { continue };
-            // A type was guessed only from plain spellings.
-            if self.undecoded[place].is_none() {
-                spelling.decimal_mark = DecimalMark::Point;
-            }
+            let Some((kind, spelling)) = finding.clone().filter(|_| !name.is_empty()) else { continue };
             fields.push((name.clone(), as_written(kind.clone())));
             let is_undecoded = self.undecoded[place] == Some(true);
             columns.push((Loaded { place, name: name.clone(), kind, is_undecoded }, spelling));
@@ -146,7 +157,8 @@ impl CsvFormat {
             if !body.advance(&self.header)? {
                 return Ok(false);
             }
-            if let Some(problem) = body.misfit(&self.names) {
+            let totals = self.totals.as_ref().filter(|(line, _)| *line == body.record.line);
+            if let Some(problem) = body.misfit(&self.names).or_else(|| Some(totals?.1.clone())) {
                 loader.next_row += 1;
                 return loader.refuse(problem).map(|()| true);
             }

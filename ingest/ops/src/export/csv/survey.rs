@@ -1,10 +1,11 @@
 //! One pass over a CSV file finds its decimal mark, date order and spelling of NULL.
 //! Where the values allow two readings, it asks for an option and does not guess.
 
-use snowsink_decode::rows::text::{is_json, parse_date};
-use snowsink_decode::rows::{Instant, Kind, Unit};
+use snowsink_decode::rows::Kind;
+use snowsink_decode::rows::text::parse_date;
 
-use super::records::Raw;
+use super::guess::{Conventions, Guess};
+use super::records::{Raw, Record};
 use crate::export::error::{Problem, shown};
 use crate::export::options::{DateOrder, DecimalMark, ExportOptions};
 use crate::export::spelling::{Spelling, plain_number, prefixed_hex};
@@ -12,6 +13,10 @@ use crate::export::times;
 
 /// What programs write for NULL. None of them is a number, a time or a boolean.
 const NULL_WORDS: [&str; 8] = ["\\N", "NULL", "null", "NA", "N/A", "n/a", "#N/A", "None"];
+
+/// What spreadsheets call their last row, in lower case.
+const TOTALS_WORDS: [&str; 9] =
+    ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "totale", "totaal"];
 
 /// Which fields are NULL.
 #[derive(Debug, Clone, Default)]
@@ -56,45 +61,6 @@ impl Ambiguity {
     }
 }
 
-/// The narrowest type that holds all values of a column which nothing else gives a type.
-#[derive(Clone, Default)]
-struct Guess(Option<Kind>);
-
-impl Guess {
-    fn see(&mut self, text: &str) {
-        if self.0 == Some(Kind::Text) {
-            return;
-        }
-        let decimal = |scale: usize| Kind::Decimal { scale: scale as i32, precision: None, digits: true };
-        let unsigned = text.strip_prefix('-').unwrap_or(text);
-        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
-        let is_digits =
-            |text: &str| (1..=19).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
-        // Leading zeros mean a code.
-        let is_number = is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'));
-        let kind = match text {
-            _ if is_number && whole == unsigned => Kind::Integer,
-            _ if is_number => decimal(fraction.len()),
-            _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => Kind::Boolean,
-            _ if text.len() == 10 && parse_date(text).is_some() => Kind::Date,
-            _ if Instant::parse(text, true).is_some() => match text[10..].contains(['Z', 'z', '+', '-']) {
-                true => Kind::ZonedTimestamp(Unit::Micro),
-                false => Kind::Timestamp(Unit::Micro),
-            },
-            _ if text.starts_with(['{', '[']) && is_json(text) => Kind::Json,
-            _ => Kind::Text,
-        };
-        self.0 = Some(match (self.0.take().unwrap_or(kind.clone()), kind) {
-            (Kind::Decimal { scale: a, .. }, Kind::Decimal { scale: b, .. }) => decimal(a.max(b) as usize),
-            (Kind::Integer, kind @ Kind::Decimal { .. }) | (kind @ Kind::Decimal { .. }, Kind::Integer) => {
-                kind
-            }
-            (so_far, kind) if so_far == kind => kind,
-            _ => Kind::Text,
-        });
-    }
-}
-
 #[derive(Default)]
 struct Column {
     /// `None` when the values decide.
@@ -106,6 +72,8 @@ struct Column {
     bits: Option<String>,
     /// The first `NULL` or `\N` without quotes, and its place.
     null_word: Option<(String, String)>,
+    /// The first other spelling of NULL in a column that has no type yet, and whether it had quotes.
+    blank_word: Option<(String, bool)>,
     has_empty: bool,
     has_quoted_empty: bool,
     has_words: bool,
@@ -146,10 +114,14 @@ impl Survey {
                 "NULL" | "\\N" if !raw.is_quoted && null.is_none() => {
                     column.null_word.get_or_insert_with(|| (text.into(), place()));
                 }
-                text => {
+                _ => {
                     column.has_words = true;
-                    if column.kind.is_none() {
-                        column.guess.see(text);
+                    match column.kind {
+                        Some(_) => {}
+                        None if text.is_empty() || null.is_none() && NULL_WORDS.contains(&text) => {
+                            column.blank_word.get_or_insert_with(|| (text.into(), raw.is_quoted));
+                        }
+                        None => column.guess.see(text, place),
                     }
                 }
             }
@@ -191,6 +163,29 @@ impl Survey {
         }
     }
 
+    /// The label of the file's last row, if that has nothing else but numbers and so looks like its totals.
+    /// In a column with a type other than text, a label is a bad value like any other.
+    pub fn totals_label<'a>(&self, last: &'a Record) -> Option<&'a str> {
+        let mut filled = last.texts().map(str::trim).zip(&self.columns).filter(|(text, _)| !text.is_empty());
+        let (label, column) = filled.next()?;
+        let is_number = |text| {
+            [DecimalMark::Point, DecimalMark::Comma].iter().any(|it| plain_number(text, *it).is_some())
+        };
+        let word = label.trim_end_matches([':', ' ']).to_lowercase();
+        let is_label = match &column.kind {
+            None if column.guess.is_typed() => {
+                let mut guess = column.guess.clone();
+                guess.see(label, &String::new);
+                !guess.is_typed()
+                    && !NULL_WORDS.contains(&label)
+                    && !label.contains(|c: char| c.is_ascii_digit())
+            }
+            None | Some(Kind::Text) => TOTALS_WORDS.contains(&word.as_str()),
+            Some(_) => false,
+        };
+        (is_label && filled.all(|(text, _)| is_number(text))).then_some(label)
+    }
+
     pub fn conclude(self, delimiter: u8, options: &ExportOptions) -> Result<Findings, Problem> {
         let mut warnings = Vec::new();
         let mut spelling = Spelling::new(options);
@@ -225,7 +220,10 @@ impl Survey {
         let leaves_empty = self.columns.iter().any(|column| column.has_empty);
         let quotes_empty =
             self.columns.iter().any(|column| column.kind == Some(Kind::Text) && column.has_quoted_empty);
-        let nulls = match (&options.null, self.typed_null, spelled) {
+        let guessed = || self.columns.iter().filter(|column| column.guess.is_typed());
+        let guessed_null = guessed().find_map(|column| column.blank_word.clone());
+        let guessed_null = guessed_null.filter(|(word, _)| !word.is_empty() && !leaves_empty);
+        let nulls = match (&options.null, self.typed_null.or(guessed_null), spelled) {
             (Some(word), typed, _) => Nulls {
                 word: word.clone(),
                 is_quoted: !self.has_unquoted || typed == Some((word.clone(), true)),
@@ -247,6 +245,8 @@ impl Survey {
             );
         }
 
+        let proven = [self.decimal_marks.proven, self.orders.proven];
+        let conventions = Conventions::new(delimiter, options, proven, guessed().map(|column| &column.guess));
         let finding = |column: Column| {
             if let (Some(bits), false) = (&column.bits, column.is_hex || column.is_base64) {
                 return Err(Problem(format!(
@@ -255,8 +255,12 @@ impl Survey {
             }
             let is_text = column.null_word.is_some_and(|(word, _)| word != nulls.word)
                 || column.has_quoted_empty && !nulls.is_quoted && !column.has_words;
-            let kind = column.kind.or(is_text.then_some(Kind::Text)).or(column.guess.0);
-            Ok(kind.map(|kind| (kind, Spelling { base64: column.is_base64, ..spelling.clone() })))
+            let spelling = Spelling { base64: column.is_base64, ..spelling.clone() };
+            if let Some(kind) = column.kind.or(is_text.then_some(Kind::Text)) {
+                return Ok(Some((kind, spelling)));
+            }
+            let has_text = column.blank_word.is_some_and(|(word, _)| word != nulls.word || word.is_empty());
+            Ok(column.guess.conclude(&conventions, &spelling)?.or(has_text.then_some((Kind::Text, spelling))))
         };
         let columns = self.columns.into_iter().map(finding).collect::<Result<_, Problem>>()?;
         Ok(Findings { columns, nulls, warnings })
