@@ -328,10 +328,11 @@ def test_a_new_table_is_not_made_from_values_with_two_readings_or_from_a_totals_
         ("id,day\n1,31/01/24\n", "`31/01/24` could be text, or a date"),
         ("id;n\n1;1.250\n", "give --decimal-mark"),
         ('id,n\n1,"12,5"\n', "`12,5` could be text, or a number"),
+        ("id,n\n,kg\n1,5\n2,6\n3,7\n", "line 2, column `n`: `kg` is the only text in its column"),
         ("id,n\n1,5\n2,6\nTotal,11\n", "line 4: `Total` seems to begin a row of totals"),
         ("id,n\n1,5\n2,6\nYhteensä,11\n", "line 4: `Yhteensä` seems to begin a row of totals"),
         ("code,n\na,5\nb,6\nGrand total:,11\n", "seems to begin a row of totals"),
     ]:
         assert cause in backfill(quick, saved(tmp_path / "a.csv", text), code=1).stderr
-    backfill(quick, "--lenient", saved(tmp_path / "a.csv", "id,n\n1,5\n2,6\nTotal,11\n"))
-    assert quick.sql("SELECT SUM(ID) AS N FROM ITEMS_APPEND") == [{"N": 3}]
+    backfill(quick, "--lenient", saved(tmp_path / "a.csv", "id,n\n1,5\n2,NaN\nTotal,11\n"))
+    assert quick.sql("SELECT SUM(ID) AS IDS, SUM(N) AS N FROM ITEMS_APPEND") == [{"IDS": 3, "N": 5}]

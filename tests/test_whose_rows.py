@@ -9,6 +9,8 @@ from harness.records import START_MS
 from harness.rig import DYNAMIC, ITEMS, QUICK, printed
 
 OTHER = "eu.public.items"
+SHARED = {"tables": {"ITEMS": {"topics": [ITEMS, OTHER]}}}
+OLD, NEW = {"name": "old"}, {"name": "new"}
 
 
 class Dumps:
@@ -37,30 +39,28 @@ def dumps(start_emulator, tmp_path):
 
 
 class TestTwoNames:
-    OLD, NEW = {"name": "old"}, {"name": "new"}
-
     def test_a_new_name_takes_over_and_the_old_one_stops_until_its_offsets_are_set(self, dumps):
         dumps.add(1, 2)
-        dumps.run(self.OLD)
+        dumps.run(OLD)
         dumps.add(3)
-        dumps.run(self.NEW)
+        dumps.run(NEW)
         dumps.add(4)
-        log = dumps.run(self.OLD, code=1)
+        log = dumps.run(OLD, code=1)
         assert "the deployment `new` has taken over" in log and "snowsink offsets set" in log
         assert dumps.ids() == [1, 2, 3]
 
-        dumps.command("offsets", "set", f"{ITEMS}=3", config=self.OLD)
-        dumps.run(self.OLD)
-        assert "the deployment `old` has taken over" in dumps.run(self.NEW, code=1)
+        dumps.command("offsets", "set", f"{ITEMS}=3", config=OLD)
+        dumps.run(OLD)
+        assert "the deployment `old` has taken over" in dumps.run(NEW, code=1)
         assert dumps.ids() == [1, 2, 3, 4]
 
     def test_a_name_that_cannot_find_its_position_leaves_the_old_one_alone(self, dumps):
         sharded = {"defaults": {"channels_per_partition": 2}}
         dumps.add(1, 2, 3)
-        dumps.run(self.OLD, sharded)
-        assert "snowsink offsets set" in dumps.run(self.NEW, code=1)
+        dumps.run(OLD, sharded)
+        assert "snowsink offsets set" in dumps.run(NEW, code=1)
         dumps.add(4)
-        dumps.run(self.OLD, sharded)
+        dumps.run(OLD, sharded)
         assert dumps.ids() == [1, 2, 3, 4]
 
     def test_a_running_deployment_is_fenced_with_its_uncommitted_rows(self, rig):
@@ -80,20 +80,18 @@ class TestTwoNames:
 
 
 class TestRowsFromBeforeATableWasShared:
-    SHARED = {"tables": {"ITEMS": {"topics": [ITEMS, OTHER]}}}
-
     def test_they_keep_their_topic_when_another_topic_makes_the_pipe_again(self, dumps):
         dumps.add(1, 2)
         dumps.run()
         first, dumps.records = dumps.records, []
         dumps.add(11, topic=OTHER)
-        dumps.run(self.SHARED)
+        dumps.run(SHARED)
         dumps.emulator.admin("DROP PIPE ITEMS_STREAMING")
         dumps.add(12, topic=OTHER)
-        dumps.run(self.SHARED)
+        dumps.run(SHARED)
         dumps.records += first
         dumps.add(3)
-        dumps.run(self.SHARED)
+        dumps.run(SHARED)
         assert dumps.ids() == [1, 2, 3, 11, 12]
 
     def test_where_nothing_tells_their_topic_the_last_one_is_compared_with_each(self, dumps):
@@ -102,11 +100,11 @@ class TestRowsFromBeforeATableWasShared:
         dumps.emulator.admin("DROP PIPE ITEMS_STREAMING")
         first, dumps.records = dumps.records, []
         dumps.add(11, 12, topic=OTHER)
-        assert "may be another topic" in dumps.run(self.SHARED, code=1)
-        dumps.command("offsets", "set", f"{OTHER}=earliest", "--reread", config=self.SHARED)
+        assert "may be another topic" in dumps.run(SHARED, code=1)
+        dumps.command("offsets", "set", f"{OTHER}=earliest", "--reread", config=SHARED)
         dumps.records += first
         dumps.add(3)
-        dumps.run(self.SHARED)
+        dumps.run(SHARED)
         assert dumps.ids() == [1, 2, 3, 11, 12]
 
 

@@ -113,7 +113,7 @@ fn boolean(text: &str) -> Option<bool> {
     (truth || is_among(text, &["false", "f", "no", "n", "0", "0.0"])).then_some(truth)
 }
 
-fn is_not_finite(text: &str) -> bool {
+pub(super) fn is_not_finite(text: &str) -> bool {
     is_among(text.strip_prefix(['-', '+']).unwrap_or(text), &["nan", "inf", "infinity"])
 }
 

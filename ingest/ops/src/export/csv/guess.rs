@@ -5,12 +5,14 @@ use snowsink_decode::rows::{Instant, Kind, Unit};
 
 use crate::export::error::{Problem, shown};
 use crate::export::options::{DateOrder, DecimalMark, ExportOptions};
-use crate::export::spelling::{Spelling, plain_number};
+use crate::export::spelling::{Spelling, is_not_finite, plain_number};
 use crate::export::times;
 
 /// A column holds numbers or dates, so two readings serve for both.
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
+/// With fewer values, one that is text shows that the column is.
+const VALUES_TO_DOUBT_A_STRAY: u64 = 4;
 
 /// What the file as a whole tells of its spelling.
 pub(super) struct Conventions {
@@ -32,6 +34,10 @@ pub(super) struct Guess {
     inexact: Option<String>,
     /// A sign as in `+5`, `5-` or `(5)`, or an exponent. Without fractions these are phone numbers and codes.
     is_code_like: bool,
+    /// The one value that is text, such as a unit or a spreadsheet's error. It is left out of `kinds`.
+    stray: Option<String>,
+    values: u64,
+    has_non_finite: bool,
     has_commas: bool,
     has_both_marks: bool,
 }
@@ -41,29 +47,43 @@ impl Guess {
         self.kinds.iter().flatten().any(|kind| *kind != Kind::Text)
     }
 
+    /// Whether this value would be the first text in a column that has a type.
+    pub fn is_stray(&self, text: &str) -> bool {
+        let mut with_it = self.clone();
+        with_it.see(text, &String::new);
+        self.is_typed() && self.stray.is_none() && with_it.stray.is_some()
+    }
+
     pub fn see(&mut self, text: &str, place: &dyn Fn() -> String) {
         if self.kinds[0].is_some() && !self.is_typed() {
             return;
         }
         let sample = || format!("{}: {}", place(), shown(text));
         let plain = plain_kind(text);
+        self.values += 1;
         if !matches!(plain, Kind::Text | Kind::Decimal { .. }) {
             return self.kinds.iter_mut().for_each(|kind| widen(kind, plain.clone()));
         }
         if plain != Kind::Text && self.kinds[1] == Some(Kind::Text) {
             return widen(&mut self.kinds[0], plain);
         }
-        let values = [0, 1].map(|at| {
-            if self.kinds[at] == Some(Kind::Text) {
-                return None;
-            }
-            let read = self.number(text, MARKS[at], &sample).or_else(|| self.date(text, ORDERS[at], &sample));
-            let (kind, value) = read.unzip();
-            widen(&mut self.kinds[at], kind.unwrap_or(Kind::Text));
-            value
+        if is_not_finite(text) {
+            self.has_non_finite = true;
+            return;
+        }
+        let reads = [0, 1].map(|at| match self.kinds[at] {
+            Some(Kind::Text) => None,
+            _ => self.number(text, MARKS[at], &sample).or_else(|| self.date(text, ORDERS[at], &sample)),
         });
-        if values[0] != values[1] {
+        if reads == [None, None] && self.stray.is_none() {
+            self.stray = Some(sample());
+            return;
+        }
+        if reads[0] != reads[1] {
             self.two_ways.get_or_insert_with(sample);
+        }
+        for (kind, read) in self.kinds.iter_mut().zip(reads) {
+            widen(kind, read.map_or(Kind::Text, |(kind, _)| kind));
         }
     }
 
@@ -125,9 +145,18 @@ impl Guess {
 
     /// `None` for a column without a value.
     pub fn conclude(&self, file: &Conventions, base: &Spelling) -> Result<Option<(Kind, Spelling)>, Problem> {
-        let Some(some) = self.kind(0).or(self.kind(1)) else {
-            return Ok(self.kinds[0].as_ref().map(|_| (Kind::Text, base.clone())));
+        let holds_all = |kind: &&Kind| {
+            (is_number(kind) || !self.has_non_finite)
+                && (self.stray.is_none() || self.values >= VALUES_TO_DOUBT_A_STRAY)
         };
+        let Some(some) = self.kind(0).or(self.kind(1)).filter(holds_all) else {
+            return Ok((self.values > 0).then(|| (Kind::Text, base.clone())));
+        };
+        if let Some(value) = &self.stray {
+            return Err(Problem(format!(
+                "{value} is the only text in its column; correct the export, or declare the column's type under `columns`"
+            )));
+        }
         let what = if is_number(some) { "number" } else { "date" };
         let undeclared = |value: &str, flag: &str| {
             Problem(format!(
@@ -165,6 +194,8 @@ impl Guess {
         if let Some(value) = self.separated.as_ref().filter(|_| may_be_text && !file.is_mark_given) {
             return Err(undeclared(value, "give --decimal-mark, or "));
         }
+        // Only a decimal column rescues `NaN`.
+        let kind = if self.has_non_finite && kind == Kind::Integer { decimal(0) } else { kind };
         Ok(Some((
             kind,
             Spelling { decimal_mark: MARKS[reading], date_order: Some(ORDERS[reading]), ..base.clone() },

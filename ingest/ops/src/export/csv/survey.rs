@@ -173,12 +173,8 @@ impl Survey {
         };
         let word = label.trim_end_matches([':', ' ']).to_lowercase();
         let is_label = match &column.kind {
-            None if column.guess.is_typed() => {
-                let mut guess = column.guess.clone();
-                guess.see(label, &String::new);
-                !guess.is_typed()
-                    && !NULL_WORDS.contains(&label)
-                    && !label.contains(|c: char| c.is_ascii_digit())
+            None if column.guess.is_stray(label) => {
+                !NULL_WORDS.contains(&label) && !label.contains(char::is_numeric)
             }
             None | Some(Kind::Text) => TOTALS_WORDS.contains(&word.as_str()),
             Some(_) => false,
