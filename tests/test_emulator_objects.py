@@ -62,7 +62,7 @@ def test_the_lag_schedules_refreshes_until_five_fail_in_a_row(rest):
 def test_a_refresh_fails_once_its_changes_are_gone(rest):
     rest.sql(totals(), REFRESH, "ALTER DYNAMIC TABLE d SUSPEND")
     advance(rest, 2 * DAY)
-    assert rest.error(REFRESH) == "000707"
+    assert rest.error(REFRESH) == "002841"
     rest.sql(totals("CREATE OR REPLACE"), "ALTER TABLE t SET CHANGE_TRACKING = FALSE")
     assert rest.error(REFRESH) == "091930"
     rest.sql("CREATE OR REPLACE TABLE t (id INT, n INT) CHANGE_TRACKING = TRUE")

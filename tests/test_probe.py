@@ -24,18 +24,33 @@ QUIRKS = {
     "resend_refused": ("warn", "resend"),
     "open_ignores_uncommitted": ("warn", "patient-open"),
     "alter_comment_refused": ("warn", "alter-comment"),
-    "start_at_ignored": ("FAIL", "clone-backfill"),
+    "start_at_ignored": ("warn", "clone-backfill"),
     "initial_rows_not_signalled": ("FAIL", "initial-rows"),
     "stream_ignores_new_columns": ("FAIL", "stream-columns"),
     "comment_invalidates_channels": ("warn", "live-changelog"),
     "decimals_load_as_floats": ("FAIL", "exact-decimals"),
     "omitted_variant_is_json_null": ("FAIL", "omitted-key"),
+    "resend_stored_twice": ("warn", "resend"),
+    "body_limit_before_compression": ("warn", "body-size"),
+    "open_keeps_uncommitted": ("FAIL", "reopen"),
+    "rejected_rows_uncounted": ("FAIL", "rejected-rows"),
+    "streamed_rows_not_shown": ("warn", "row-count"),
+    "idle_refresh_runs": ("warn", "idle-refresh"),
     "small_status_batch": ("FAIL", "status-batch"),
 }
 # Forms of a reply, either of which snowsink reads.
 READ_EITHER_WAY = ["json_auth_replies", "alternate_field_names", "unusable_warehouse_fails_request"]
 # Snowsink does without what these refuse, so no probe asks.
 DONE_WITHOUT = ["primary_key_on_dynamic_table_refused"]
+# test_snowflake_doubts.py shows what a run makes of these.
+MET_IN_A_RUN = [
+    "counts_follow_token",
+    "error_table_lacks_channel",
+    "error_logging_not_shown",
+    "standard_edition",
+    "retention_extended",
+    "refresh_error_wrapped",
+]
 
 
 def probed(done):
@@ -64,11 +79,11 @@ def test_each_quirk_of_the_emulator_is_noticed(start_emulator):
     emulator = start_emulator()
     source = (ROOT / "ingest" / "emulator" / "src" / "settings.rs").read_text().partition("enum Quirk")[2]
     known = {re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in re.findall(r"^    (\w+),$", source, re.MULTILINE)}
-    assert known == {*QUIRKS, *READ_EITHER_WAY, *DONE_WITHOUT}
+    assert known == {*QUIRKS, *READ_EITHER_WAY, *DONE_WITHOUT, *MET_IN_A_RUN}
 
     both_modes = {"tables": {"T": {"current": "merge"}, "U": {"current": "dynamic"}}}
     for quirk, (level, name) in QUIRKS.items():
-        emulator.set(quirks=[quirk], commit_delay_ms=60_000 if name == "patient-open" else 0)
+        emulator.set(quirks=[quirk], commit_delay_ms={"patient-open": 60_000, "reopen": 500}.get(name, 0))
         done = emulator.command("check", "--probe", name, config=both_modes, code=int(level == "FAIL"))
         [(found, text)] = probed(done).values()
         assert (found, text.partition(":")[0]) == (level, "differs" if level == "warn" else "does not hold"), text

@@ -68,6 +68,30 @@ pub enum Quirk {
     CustomPipeBase64,
     /// An append sent twice is refused the second time, though its rows were taken.
     ResendRefused,
+    /// An append sent twice is stored twice.
+    ResendStoredTwice,
+    /// The limit of 4,194,304 bytes also applies before compression.
+    BodyLimitBeforeCompression,
+    /// An open shows the committed token, and the uncommitted rows still land.
+    OpenKeepsUncommitted,
+    /// A rejected row does not raise `rows_error_count`.
+    RejectedRowsUncounted,
+    /// A channel's counts follow its token by half a second.
+    CountsFollowToken,
+    /// The error table does not name a row's channel.
+    ErrorTableLacksChannel,
+    /// `SHOW TABLES` has no column `error_logging`.
+    ErrorLoggingNotShown,
+    /// `SHOW TABLES` counts no rows for a table that has a pipe.
+    StreamedRowsNotShown,
+    /// A retention of more than a day is refused.
+    StandardEdition,
+    /// Changes are kept for a dynamic table as long as for a stream.
+    RetentionExtended,
+    /// A refresh whose changes are gone fails with 002742, which names the cause in its message.
+    RefreshErrorWrapped,
+    /// A custom incremental refresh runs although nothing has changed.
+    IdleRefreshRuns,
     /// An open with `fail_on_uncommitted_rows` discards them all the same.
     OpenIgnoresUncommitted,
     /// The host name and the scoped token come as JSON objects.

@@ -26,14 +26,13 @@ pub struct ChannelLimits {
     pub commit_timeout: Duration,
 }
 
-/// One append. A retry keeps everything but `attempt`, so that Snowflake can recognise it.
+/// One append. It is sent again only if it is known not to have been taken.
 #[derive(Debug, Clone)]
 pub struct Request {
     pub body: Body,
     pub continuation: String,
     pub start_token: Token,
     pub end_token: Token,
-    pub id: u128,
     pub attempt: u32,
 }
 
@@ -92,9 +91,8 @@ impl ChannelWriter {
     /// `end_token` must differ from that of every earlier request, as it is how the commit is recognised.
     pub fn push(&mut self, body: Body, start_token: Token, end_token: Token, read_at: Instant) {
         self.queued_bytes += body.bytes.len();
-        let (continuation, id) = (String::new(), fastrand::u128(..));
-        self.queue
-            .push_back((Request { body, continuation, start_token, end_token, id, attempt: 0 }, read_at));
+        let continuation = String::new();
+        self.queue.push_back((Request { body, continuation, start_token, end_token, attempt: 0 }, read_at));
     }
 
     /// When the next request may go, if there is one.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use backon::Retryable;
 use snowsink_snowflake::{BinaryFormat, Remedy, Session};
+use snowsink_tables::queries::account::{self, WrongParameters};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -21,6 +22,8 @@ use crate::worker::{Command, ReaderContext, Worker};
 pub enum SinkError {
     #[error(transparent)]
     Snowflake(#[from] snowsink_snowflake::Error),
+    #[error(transparent)]
+    Parameters(#[from] WrongParameters),
     #[error(transparent)]
     Source(#[from] SourceError),
 }
@@ -101,9 +104,13 @@ impl Sink {
     }
 
     /// Comes before joining the group. `None` if the sink was stopped meanwhile.
-    async fn sign_in(&mut self) -> Result<Option<BinaryFormat>, snowsink_snowflake::Error> {
+    async fn sign_in(&mut self) -> Result<Option<BinaryFormat>, SinkError> {
         let sql = self.session.sql();
-        let format = (|| sql.binary_format())
+        let ask = || async {
+            let format = sql.binary_format().await?;
+            account::wrong_parameters(&sql).await.map(|wrong| wrong.map_or(Ok(format), Err))
+        };
+        let format = ask
             .retry(retry_policy())
             .when(|error| error.remedy() == Remedy::Retry && !self.input.is_finite())
             .notify(|error, _| {
@@ -112,7 +119,7 @@ impl Sink {
                     .publish(Snapshot { source_trouble: Some(error.to_string()), ..Snapshot::default() });
             });
         tokio::select! {
-            format = format => format.map(Some),
+            format = format => Ok(Some(format??)),
             _ = self.messages.recv() => Ok(None),
         }
     }

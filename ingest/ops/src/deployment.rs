@@ -53,7 +53,8 @@ impl Deployment {
 
     /// Call it first, so that a wrong key is one error and not one for each table.
     pub fn sign_in(&self) -> Result<BinaryFormat> {
-        Ok(self.block_on(self.sql.binary_format())?)
+        let format = self.block_on(self.sql.binary_format())?;
+        Ok(self.block_on(account::wrong_parameters(&self.sql))?.map_or(Ok(format), Err)?)
     }
 
     /// For the operations that write rows.

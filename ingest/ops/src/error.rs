@@ -5,6 +5,7 @@ use std::fmt::Display;
 use snowsink_engine::source::SourceError;
 use snowsink_engine::{Fault, TopicPartition};
 use snowsink_tables::DdlError;
+use snowsink_tables::queries::account::WrongParameters;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -23,6 +24,8 @@ pub enum Error {
     Expired(TopicPartition),
     #[error(transparent)]
     Snowflake(#[from] snowsink_snowflake::Error),
+    #[error(transparent)]
+    Parameters(#[from] WrongParameters),
     #[error(transparent)]
     Ddl(#[from] DdlError),
     #[error(transparent)]

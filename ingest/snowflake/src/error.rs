@@ -72,6 +72,7 @@ struct Details {
     status: Option<u16>,
     code: Option<String>,
     sql_state: Option<String>,
+    is_unsent: bool,
 }
 
 impl Error {
@@ -85,12 +86,25 @@ impl Error {
             status: None,
             code: None,
             sql_state: None,
+            is_unsent: false,
         }))
     }
 
     /// A reply or a connection that may be sound the next time.
     pub(crate) fn transient(message: impl Into<String>) -> Self {
         Self::new(Remedy::Retry, message)
+    }
+
+    /// No connection was made.
+    pub(crate) fn unsent(message: impl Into<String>) -> Self {
+        let mut error = Self::transient(message);
+        error.0.is_unsent = true;
+        error
+    }
+
+    /// Whether the request is known not to have been taken.
+    pub(crate) fn had_no_effect(&self) -> bool {
+        self.0.is_unsent || self.0.status == Some(429)
     }
 
     /// A setting that cannot work, found without asking Snowflake.

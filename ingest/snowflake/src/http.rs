@@ -142,11 +142,11 @@ fn unanswered(error: reqwest::Error) -> Error {
         Error::settings(format!("the request cannot be built: {cause}"))
             .with_fix("look for line breaks or other stray characters in the credentials")
     } else if cause.contains("certificate verify failed") {
-        Error::transient(format!("the TLS certificate of {host} is not trusted: {cause}")).with_fix(
+        Error::unsent(format!("the TLS certificate of {host} is not trusted: {cause}")).with_fix(
             "install the system's CA certificates, or set `ca_file` if a proxy or an emulator signs with its own",
         )
     } else if error.is_connect() {
-        Error::transient(format!("no connection to {host}: {cause}")).with_fix(
+        Error::unsent(format!("no connection to {host}: {cause}")).with_fix(
             "check `account` (or `url`), DNS, the firewall and `proxy`; \
              over PrivateLink the ingest host needs a DNS record of its own",
         )

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::error::{Error, Remedy};
 use crate::http::{self, Reply};
 use crate::name::ObjectName;
+use crate::ndjson::{self, MAX_BODY_BYTES};
 use crate::quote;
 use crate::sign_in::Authenticator;
 
@@ -36,7 +37,7 @@ pub struct Opened {
     pub status: ChannelStatus,
 }
 
-/// One request's rows. A retry sends the same value with a higher `retry_count`.
+/// One request's rows.
 #[derive(Clone)]
 pub struct Append {
     /// NDJSON in one zstd frame.
@@ -45,8 +46,6 @@ pub struct Append {
     pub continuation: String,
     pub start_token: String,
     pub end_token: String,
-    pub request_id: Uuid,
-    pub retry_count: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -127,15 +126,17 @@ impl StreamingClient {
     }
 
     /// Returns the next continuation token. The rows are safe only once a status shows `end_token`.
+    /// [`Remedy::Retry`] means that they were not taken, since a second copy might be stored too.
     pub async fn append(&self, pipe: &ObjectName, channel: &str, append: &Append) -> Result<String, Error> {
         let path = format!("/v2/streaming/data/{}/rows", channel_path(pipe, channel));
+        let request_id = Uuid::new_v4();
         let request = |origin: &str, attempt: u32| {
             let query = [
                 ("continuationToken", &append.continuation),
                 ("startOffsetToken", &append.start_token),
                 ("endOffsetToken", &append.end_token),
-                ("requestId", &append.request_id.to_string()),
-                ("retryCount", &append.retry_count.saturating_add(attempt).to_string()),
+                ("requestId", &request_id.to_string()),
+                ("retryCount", &attempt.to_string()),
             ];
             // Not form encoding, whose `+` for a space not every server reads back.
             let query =
@@ -152,7 +153,18 @@ impl StreamingClient {
             (reply.field(&["next_continuation_token"]).filter(|_| accepted))
                 .ok_or_else(|| reply.refusal().with_remedy(Remedy::Reopen))
         });
-        appended.map_err(|error| error.during(format!("append to channel {channel} of {pipe}")))
+        let may_be_split = append.body.len() <= MAX_BODY_BYTES && append.uncompressed_len > MAX_BODY_BYTES;
+        let error = |error: Error| match error.remedy() {
+            Remedy::Retry if !error.had_no_effect() => error.with_remedy(Remedy::Reopen),
+            Remedy::TooLarge if may_be_split => {
+                ndjson::limit_before_compression();
+                error.with_remedy(Remedy::Reopen).with_fix("requests now stay under 4 MB before compression")
+            }
+            _ => error,
+        };
+        appended
+            .map_err(error)
+            .map_err(|error| error.during(format!("append to channel {channel} of {pipe}")))
     }
 
     /// Keyed by the names as given. Channels that do not exist are left out.

@@ -18,6 +18,8 @@ pub(crate) enum Owner {
     Us(ObjectComment),
     /// A later release, whose objects this one must not change.
     Newer,
+    /// The table or pipe that takes the dead letters.
+    DeadLetters,
     Other,
 }
 
@@ -25,11 +27,19 @@ pub(crate) enum Owner {
 #[serde(tag = "role", rename_all = "snake_case")]
 pub(crate) enum ObjectComment {
     Changelog(Source),
-    Pipe { changelog: String, topic: String },
+    Pipe {
+        changelog: String,
+        topic: String,
+        /// A fingerprint of the changelog's columns when the pipe was made.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        columns: String,
+    },
     Current(Definition),
     History(Definition),
     Stream(Stream),
-    Task { sql: String },
+    Task {
+        sql: String,
+    },
 }
 
 /// How a current-state or history table was defined.
@@ -103,6 +113,7 @@ struct Versioned<T> {
 impl Owner {
     pub fn of(comment: &str) -> Self {
         match serde_json::from_str::<Versioned<serde_json::Value>>(comment) {
+            Ok(Versioned { content, .. }) if content["kind"] == "dead_letters" => Self::DeadLetters,
             Ok(Versioned { snowsink: 1..=VERSION, content }) => {
                 serde_json::from_value(content).map_or(Self::Newer, Self::Us)
             }

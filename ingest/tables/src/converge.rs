@@ -240,6 +240,12 @@ impl<'a, S: Execute> Convergence<'a, S> {
     }
 
     async fn run_derived(&mut self, part: usize, steps: &[Step]) -> Result<(), DdlError> {
+        let clones = steps.iter().any(|step| step.strategy == Some(Strategy::BackfillFromClone));
+        if clones && !self.observer.clone_misses_nothing().await? {
+            tracing::warn!("a backfill from a clone does not work on this account; trying another way");
+            self.context.refused.push(Strategy::BackfillFromClone);
+            return Ok(());
+        }
         if !self.run(steps).await? {
             return Ok(());
         }

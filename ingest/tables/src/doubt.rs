@@ -1,4 +1,4 @@
-//! The causes of doubt that the sink itself finds, and that end without the user's word.
+//! The causes of doubt that the sink itself finds.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Doubt {
@@ -6,6 +6,8 @@ pub enum Doubt {
     ExpiredBeginning,
     /// Ends when all have been replayed.
     DeadLetters,
+    /// Ends only with the user's word.
+    RowCount,
 }
 
 impl Doubt {
@@ -14,6 +16,7 @@ impl Doubt {
         match self {
             Self::ExpiredBeginning => "the topic's first records had expired before its first load",
             Self::DeadLetters => "it has dead letters that have not been replayed",
+            Self::RowCount => "Snowflake has counted more or fewer rows than were sent",
         }
     }
 }

@@ -5,6 +5,7 @@
 //! what makes a crash or a second process safe. `source` keeps what the records have told, `migrations`
 //! reads the source's migrations from that, and `sql` has the merge rules. `queries` has all other SQL.
 
+mod clone_trial;
 mod columns;
 mod comment;
 mod converge;

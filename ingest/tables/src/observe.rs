@@ -3,7 +3,7 @@
 use snowsink_model::Column;
 
 use crate::columns::Described;
-use crate::comment::{Definition, ObjectComment, Owner, fingerprint_of_body};
+use crate::comment::{Definition, ObjectComment, Owner, fingerprint, fingerprint_of_body};
 use crate::error::{DdlError, changes_are_lost};
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
@@ -29,6 +29,9 @@ pub(crate) struct Changelog {
     pub is_empty: bool,
     pub change_tracking: bool,
     pub schema_evolution: bool,
+    /// `None` where SHOW does not tell.
+    pub error_logging: Option<bool>,
+    pub retention_days: Option<u32>,
 }
 
 impl Changelog {
@@ -38,6 +41,10 @@ impl Changelog {
             Owner::Us(ObjectComment::Changelog(source)) => Some(source),
             _ => None,
         }
+    }
+
+    pub fn columns_fingerprint(&self) -> String {
+        fingerprint(&Vec::from_iter(self.columns.iter().map(Described::name)).join("\n"))
     }
 
     pub fn source_columns(&self) -> Vec<Column> {
@@ -59,6 +66,12 @@ pub(crate) struct ChangelogObjects {
 }
 
 impl ChangelogObjects {
+    /// Whether the changelog is known to have had all its columns when the pipe was made.
+    pub fn pipe_has_all_columns(&self) -> bool {
+        let (Some(changelog), Some(pipe)) = (&self.changelog, &self.pipe) else { return false };
+        matches!(&pipe.owner, Owner::Us(ObjectComment::Pipe { columns, .. }) if *columns == changelog.columns_fingerprint())
+    }
+
     /// The first topic that the pipe has taken.
     pub fn first_topic(&self) -> Option<&str> {
         match &self.pipe.as_ref()?.owner {
@@ -195,6 +208,17 @@ impl<S: Execute> Observer<'_, S> {
         Ok(rows.iter().map(column).collect())
     }
 
+    /// What a new table in the schema gets.
+    pub async fn retention_of_schema(&self) -> Result<Option<u32>, DdlError> {
+        let ObjectName { database, schema, .. } = &self.spec.table;
+        let sql =
+            format!("SHOW SCHEMAS LIKE {} IN DATABASE {}", quote::like(schema), quote::identifier(database));
+        let rows =
+            self.run(format!("read the retention of {}", self.spec.table.quoted_schema()), &sql).await?;
+        let row = rows.iter().find(|row| text(row, "name") == schema);
+        Ok(row.and_then(|row| text(&row, "retention_time").parse().ok()))
+    }
+
     /// Does not look for the pipe if it is given.
     pub async fn changelog_objects(&self, known: Option<Pipe>) -> Result<ChangelogObjects, DdlError> {
         let pipe = |row: Row<'_>| Pipe { owner: owner(&row), definition: text(&row, "definition").into() };
@@ -210,6 +234,8 @@ impl<S: Execute> Observer<'_, S> {
             is_empty: text(&row, "rows") == "0",
             change_tracking: is_on(&row, "change_tracking"),
             schema_evolution: is_on(&row, "enable_schema_evolution"),
+            error_logging: row.get("error_logging").map(|_| is_on(&row, "error_logging")),
+            retention_days: text(&row, "retention_time").parse().ok(),
         };
         let mut changelog = self.show_one("TABLES", &name, changelog).await?;
         if let Some(changelog) = &mut changelog {

@@ -1,6 +1,6 @@
 //! The operations on a table, and what this process remembers between them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use snowsink_model::{Column, Key, Shape, meta};
@@ -10,7 +10,7 @@ use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
 use crate::doubt::Doubt;
 use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
 use crate::observe::{Changelog, Derived, Execute, Kind, Observer};
-use crate::plan::{self, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, NewRows, Step};
+use crate::plan::{self, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, NewRows, Step, options};
 use crate::settings::Schedule;
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
@@ -18,6 +18,9 @@ use snowsink_snowflake::{ObjectName, SqlClient};
 
 /// A stream with changes is merged this long before it would go stale, whatever the schedule.
 const STALENESS_MARGIN_MS: i64 = 12 * 3_600_000;
+
+const REJECTED_ROWS_STOP: &str = "unless its owner has set ERROR_LOGGING, a rejected row stops its partition";
+const LONG_STOP_REBUILDS: &str = "a table whose refreshes stop for longer than the retention is rebuilt";
 
 /// Keeps tables' objects as they are wanted. Calls for one table take turns; other tables never wait for it,
 /// except that there is one [`rebuild`](Self::rebuild) at a time.
@@ -44,6 +47,8 @@ struct Memory {
     awaits_first_rows: bool,
     /// Tells a clash where the pipe is not ours, and so records no topic.
     topic: Option<String>,
+    /// Statements for the changelog's options that are not worth sending again.
+    tried: HashSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -153,6 +158,9 @@ impl<S: Execute> Ddl<S> {
             let first = lock(&table.memory).topic.get_or_insert_with(|| topic.into()).clone();
             plan::check_topic(spec, Some(&first), topic)?;
         }
+        if let Some(changelog) = &settled.objects.changelog {
+            self.try_once(spec, options::error_logging(spec, changelog), REJECTED_ROWS_STOP).await?;
+        }
         let mut columns =
             settled.objects.changelog.as_ref().map(|it| it.source_columns()).unwrap_or_default();
         // Under another owner these are left to schema evolution.
@@ -160,6 +168,49 @@ impl<S: Execute> Ddl<S> {
             shape.columns.iter().filter(|new| !columns.iter().any(|c| c.name == new.name)).collect();
         columns.extend(unknown.into_iter().cloned());
         Ok(Ensured { columns, health: health(&settled) })
+    }
+
+    /// Whether rows of `shape`, which was just ensured, may have a column that is younger than the pipe.
+    pub fn has_late_columns(&self, spec: &TableSpec, shape: &Shape) -> bool {
+        lock(&self.table(spec).memory).settled.as_ref().is_none_or(|settled| {
+            let known = settled.objects.changelog.iter().flat_map(|it| &it.columns);
+            let known: HashSet<_> = known.map(|column| column.name()).collect();
+            !settled.objects.pipe_has_all_columns()
+                || shape.columns.iter().any(|it| !known.contains(&*it.name))
+        })
+    }
+
+    /// Whether the step ran. A refusal is logged with what follows from it.
+    async fn try_once(
+        &self,
+        spec: &TableSpec,
+        step: Option<Step>,
+        otherwise: &str,
+    ) -> Result<bool, DdlError> {
+        let table = self.table(spec);
+        let Some(step) = step.filter(|step| !lock(&table.memory).tried.contains(&step.sql)) else {
+            return Ok(false);
+        };
+        let has_run = match self.observer(spec).apply(&step).await {
+            Ok(()) => true,
+            Err(error) if error.sql_code().is_none() => return Err(error),
+            Err(error) => {
+                tracing::warn!("{error}; {otherwise}");
+                false
+            }
+        };
+        lock(&table.memory).tried.insert(step.sql);
+        Ok(has_run)
+    }
+
+    /// Why the retention of the changelog, or else of its schema, is too short for the lag. Changes nothing.
+    pub async fn retention_problem(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
+        let observer = self.observer(spec);
+        let (days, owner) = match observer.changelog_objects(None).await?.changelog {
+            Some(changelog) => (changelog.retention_days, format!("TABLE {}", spec.changelog())),
+            None => (observer.retention_of_schema().await?, format!("SCHEMA {}", spec.table.quoted_schema())),
+        };
+        Ok(days.and_then(|days| options::lag_beyond_retention(spec, days, &owner)))
     }
 
     /// Makes the next call look at Snowflake again.
@@ -173,6 +224,12 @@ impl<S: Execute> Ddl<S> {
         let mut health = health(&settled);
         let resumed = settled.last_failure.as_ref().map(|it| format!("it was suspended after this: {it}"));
         health.problem = health.problem.or(resumed);
+        if let Some(changelog @ Changelog { retention_days: Some(days), .. }) = &settled.objects.changelog
+            && !self.try_once(spec, options::retention(spec, changelog), LONG_STOP_REBUILDS).await?
+        {
+            let owner = format!("TABLE {}", spec.changelog());
+            health.problem = health.problem.or(options::lag_beyond_retention(spec, *days, &owner));
+        }
         if let (Some(stream), None) = (&settled.derived.stream, &settled.failures[CURRENT])
             && !stream.is_stale
         {

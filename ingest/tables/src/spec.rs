@@ -27,7 +27,7 @@ impl CurrentMode {
         matches!(self, Self::Merge | Self::Task)
     }
 
-    pub(crate) fn is_dynamic(self) -> bool {
+    pub fn is_dynamic(self) -> bool {
         matches!(self, Self::Dynamic | Self::DynamicQuery)
     }
 

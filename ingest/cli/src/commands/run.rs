@@ -76,12 +76,21 @@ pub fn sink(context: &Deployment, config: &Config, input: Input, socket: Option<
     let update = move |bar: &ProgressBar| draw(bar, &monitor);
     let snapshot = logging::with_progress(&context.runtime, finite, update, || sink.run(&context.runtime))?;
     summarise(&snapshot, began.elapsed());
-    let failed = snapshot.tables.iter().filter(|(_, table)| table.state == TableState::Failed);
-    let failed: Vec<_> = failed
-        .map(|(name, table)| format!("{}: {}", name.name, table.reason.as_deref().unwrap_or_default()))
-        .collect();
+    let failed = snapshot
+        .tables
+        .iter()
+        .filter_map(|(name, table)| Some(format!("{}: {}", name.name, failure(table)?)));
+    let failed: Vec<_> = failed.collect();
     ensure!(!finite || failed.is_empty(), "{} table(s) failed\n{}", failed.len(), failed.join("\n"));
     Ok(())
+}
+
+/// Why the table has stopped, or why its current-state table could not be created.
+fn failure(table: &TableReport) -> Option<&str> {
+    match table.state {
+        TableState::Failed => Some(table.reason.as_deref().unwrap_or_default()),
+        _ => table.current.as_ref().filter(|health| health.state.is_none())?.problem.as_deref(),
+    }
 }
 
 fn draw(bar: &ProgressBar, monitor: &Monitor) {

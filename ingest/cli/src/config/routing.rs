@@ -8,6 +8,7 @@ use snowsink_engine::source::Topics;
 use snowsink_engine::{Route, Router};
 use snowsink_ops::TableRouter;
 use snowsink_snowflake::{ObjectName, quote};
+use snowsink_tables::queries::dead_letters;
 use snowsink_tables::{TableSpec, default_table_name};
 
 use super::table::TableConfig;
@@ -210,6 +211,12 @@ impl TableRouter for Routing {
                 "several entries under [tables] give {table} different options, and the one for {} masks columns. \
                  Give them the same options",
                 topics.join(", ")
+            ));
+        }
+        if [table, &route.spec.changelog()].contains(&&self.in_default_schema(dead_letters::NAME)) {
+            route.refusal = Some(format!(
+                "{} is for dead letters; give the table another `name` under [tables]",
+                dead_letters::NAME
             ));
         }
         route

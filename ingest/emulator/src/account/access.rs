@@ -7,8 +7,9 @@ use super::catalog::{Name, Object, Space};
 use crate::sql_error::{Result, SqlError};
 use crate::value::Value;
 
-/// Holds every privilege. Snowflake's has them only through other roles.
+/// Holds every privilege but SELECT, which it has only through other roles.
 pub(crate) const ADMIN: &str = "ACCOUNTADMIN";
+pub(crate) const SYSADMIN: &str = "SYSADMIN";
 /// The user that runs refreshes and tasks.
 pub(crate) const SYSTEM: &str = "SYSTEM";
 pub(crate) const OWNERSHIP: &str = "OWNERSHIP";
@@ -94,16 +95,30 @@ impl Account {
         self.catalog.get(Space::User, &Name::of(&[user]))?.properties.get(key).cloned()
     }
 
-    fn holds(&self, role: &str, object: &Object, wanted: impl Fn(&str) -> bool) -> bool {
+    /// The value in force for a user's sessions, and where it was set. `None` is the default.
+    pub fn parameter(&self, user: &str, key: &str) -> Option<(String, &'static str)> {
+        let of_account = || Some((self.catalog.account()?.property(key)?.to_owned(), "ACCOUNT"));
+        self.user_property(user, key).map(|value| (value, "USER")).or_else(of_account)
+    }
+
+    /// A table's own, or that of its schema or database.
+    pub fn retention_days(&self, object: &Object) -> i64 {
+        let days = |object: &Object| object.property("DATA_RETENTION_TIME_IN_DAYS")?.parse().ok();
+        let of = |space: Space| days(&*self.catalog.get(space, &object.name.prefix(space.depth()))?);
+        let days = days(object).or_else(|| of(Space::Schema)).or_else(|| of(Space::Database)).unwrap_or(1);
+        if object.transient { days.min(1) } else { days }
+    }
+
+    fn holds(&self, role: &str, object: &Object, admin_may: bool, wanted: impl Fn(&str) -> bool) -> bool {
         object.owner == role
             || self.roles_of(Space::Role, role).iter().any(|role| {
                 let granted = |(privilege, to): &(String, String)| to == role && wanted(privilege);
-                role == ADMIN || *role == object.owner || object.grants.iter().any(granted)
+                role == ADMIN && admin_may || *role == object.owner || object.grants.iter().any(granted)
             })
     }
 
     pub fn can(&self, role: &str, privilege: &str, object: &Object) -> bool {
-        self.holds(role, object, |granted| granted == privilege)
+        self.holds(role, object, privilege != "SELECT", |granted| granted == privilege)
     }
 
     pub fn can_on_account(&self, role: &str, privilege: &str) -> bool {
@@ -118,7 +133,7 @@ impl Account {
     pub fn sees(&self, role: &str, object: &Object) -> bool {
         let container = matches!(object.space(), Space::Database | Space::Schema);
         matches!(object.space(), Space::Account | Space::Role | Space::User)
-            || self.holds(role, object, |granted| !container || granted == "USAGE")
+            || self.holds(role, object, true, |granted| !container || granted == "USAGE")
             || object.is_attachable() && self.applies_any(role, object.noun())
     }
 

@@ -53,6 +53,8 @@ pub(crate) struct Channel {
     /// The role that opened it, and the names of the columns that it saw then.
     pub(super) role: String,
     pub(super) columns: Vec<String>,
+    /// The inserted and rejected rows before the last commit, and the time of that commit.
+    pub earlier_counts: Option<(u64, u64, Instant)>,
     pub(super) accepted: u64,
     pub(super) last_digest: Option<u32>,
     pub(super) pending: VecDeque<Append>,
@@ -91,6 +93,7 @@ impl Channel {
             invalid,
             role: String::new(),
             columns: Vec::new(),
+            earlier_counts: None,
             accepted: 0,
             last_digest: None,
             pending: VecDeque::new(),

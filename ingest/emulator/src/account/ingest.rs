@@ -182,7 +182,7 @@ impl Account {
         append: &Append,
     ) -> Result<()> {
         let now = self.clock.now_ms();
-        channel.stored.rows_error_count += 1;
+        channel.stored.rows_error_count += u64::from(!self.has(Quirk::RejectedRowsUncounted));
         // Snowflake redacts the message in the status; only the error table has the data.
         let message = format!("A row was rejected with error {} (values redacted).", error.code);
         channel.stored.last_error = Some(RowError { message, token: append.end_token.clone(), at_ms: now });
@@ -197,7 +197,7 @@ impl Account {
             "service": "snowpipe_streaming",
             "details": {
                 "pipe_name": channel.stored.pipe.to_string(),
-                "channel_name": channel.stored.name,
+                "channel_name": (!self.has(Quirk::ErrorTableLacksChannel)).then_some(&channel.stored.name),
                 "offset_token_lower_bound": append.start_token,
                 "offset_token_upper_bound": append.end_token,
             },

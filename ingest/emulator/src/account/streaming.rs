@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rusqlite::params;
 
 use super::Account;
-use super::catalog::{Kind, Name, Object, Pipe, Space};
+use super::catalog::{CLUSTER_BY, Kind, Name, Object, Pipe, Space};
 use super::channels::{Append, Channel, MUST_REOPEN, OpenRequest, StoredChannel};
 use super::clock::DAY_MS;
 use crate::refusal::Refusal;
@@ -14,6 +14,7 @@ use crate::settings::Quirk;
 use crate::sql_error::{Result, SqlError};
 
 const MAX_CHANNELS_PER_PIPE: usize = 2000;
+const MAX_BODY_BYTES: u64 = 4_194_304;
 const IDLE_LIMIT_MS: i64 = 30 * DAY_MS;
 
 /// Who asks, and about which pipe and channel.
@@ -57,6 +58,10 @@ impl Account {
         let table = self.catalog.get(Space::Relation, &target.name);
         let table = table.filter(|table| table.noun() == "TABLE" && self.can(role, "INSERT", table));
         let table = table.ok_or_else(|| no_table(&target.name))?;
+        let sorts = definition.as_ref().is_some_and(|copy| copy.contains("CLUSTER_AT_INGEST_TIME = TRUE"));
+        if sorts && table.property(CLUSTER_BY).is_none() {
+            return Err(Refusal::new(409, "ERR_PIPE_IN_INVALID_STATE", "The table has no clustering key."));
+        }
         Ok((pipe, table))
     }
 
@@ -81,7 +86,14 @@ impl Account {
             _ => usize::MAX,
         };
         let columns = table.table()?.columns.iter().take(known).map(|column| column.name.clone()).collect();
-        let channel = Channel { role: to.role.into(), columns, ..Channel::new(stored, None) };
+        let mut channel = Channel { role: to.role.into(), columns, ..Channel::new(stored, None) };
+        if let Some(old) = self.channels.all.remove(&key) {
+            channel.earlier_counts = old.earlier_counts;
+            if self.has(Quirk::OpenKeepsUncommitted) {
+                channel.pending =
+                    old.pending.into_iter().map(|it| Append { end_token: None, ..it }).collect();
+            }
+        }
         Ok(self.channels.all.entry(key).insert_entry(channel).into_mut())
     }
 
@@ -108,7 +120,11 @@ impl Account {
         mut append: Append,
     ) -> Result<String, Refusal> {
         let key = (self.streaming_target(to)?.0.id, to.channel.clone());
-        let resend_refused = self.has(Quirk::ResendRefused);
+        let (resend_refused, stores_twice) =
+            (self.has(Quirk::ResendRefused), self.has(Quirk::ResendStoredTwice));
+        if self.has(Quirk::BodyLimitBeforeCompression) && append.payload.uncompressed_bytes > MAX_BODY_BYTES {
+            return Err(Refusal::new(413, "REQUEST_BODY_TOO_LARGE", "The request body is too large."));
+        }
         let Some(channel) = self.channels.all.get_mut(&key) else {
             let message = SqlError::missing("Channel", &to.channel);
             return Err(Refusal::new(404, "ERR_CHANNEL_DOES_NOT_EXIST_OR_IS_NOT_AUTHORIZED", message));
@@ -137,8 +153,8 @@ impl Account {
                 "An append is missing.",
             ));
         }
-        if row < channel.accepted {
-            let resent = row + 1 == channel.accepted && channel.last_digest == Some(append.payload.digest);
+        let resent = row + 1 == channel.accepted && channel.last_digest == Some(append.payload.digest);
+        if row < channel.accepted && !(resent && stores_twice) {
             let used = stale("This continuation token has been used.");
             return if resent && !resend_refused { Ok(channel.continuation()) } else { Err(used) };
         }
@@ -150,7 +166,7 @@ impl Account {
         if self.discard {
             append.payload.discard();
         }
-        channel.accepted += 1;
+        channel.accepted = row + 1;
         channel.last_digest = Some(append.payload.digest);
         append.at += Duration::from_millis(self.settings.commit_delay_ms);
         append.at = channel.pending.back().map_or(append.at, |earlier| earlier.at.max(append.at));
@@ -212,6 +228,8 @@ impl Account {
         let appends: Vec<Append> = channel.pending.drain(..due).collect();
         if !appends.is_empty() {
             let before = channel.stored.clone();
+            channel.earlier_counts = (self.has(Quirk::CountsFollowToken))
+                .then(|| (before.rows_inserted, before.rows_error_count, Instant::now()));
             let committed = self.atomically(|account| {
                 for append in appends {
                     account.ingest(&mut channel, &append)?;

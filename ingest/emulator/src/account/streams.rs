@@ -12,8 +12,10 @@ impl Account {
         let table = self.catalog.source(&stream.source);
         let days =
             |key, default| table.as_ref().and_then(|t| t.property(key)?.parse().ok()).unwrap_or(default);
-        let kept: i64 =
-            days("DATA_RETENTION_TIME_IN_DAYS", 1).max(days("MAX_DATA_EXTENSION_TIME_IN_DAYS", 14));
+        let kept: i64 = table
+            .as_ref()
+            .map_or(1, |table| self.retention_days(table))
+            .max(days("MAX_DATA_EXTENSION_TIME_IN_DAYS", 14));
         stream.fresh_ms + kept * DAY_MS
     }
 

@@ -1,6 +1,6 @@
 //! The Snowpipe Streaming routes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -96,6 +96,10 @@ pub(super) fn status(channel: &Channel, alternate: bool) -> Value {
     let (healthy, errors) =
         if alternate { ("ACTIVE", "rows_errors") } else { ("SUCCESS", "rows_error_count") };
     let (state, error) = (&channel.stored, channel.stored.last_error.as_ref());
+    let (inserted, rejected) = match channel.earlier_counts {
+        Some((inserted, rejected, at)) if at.elapsed() < Duration::from_millis(500) => (inserted, rejected),
+        _ => (state.rows_inserted, state.rows_error_count),
+    };
     json!({
         "database_name": state.pipe.0[0],
         "schema_name": state.pipe.0[1],
@@ -104,9 +108,9 @@ pub(super) fn status(channel: &Channel, alternate: bool) -> Value {
         "channel_status_code": channel.invalid.as_deref().unwrap_or(healthy),
         "last_committed_offset_token": state.token,
         "created_on_ms": state.created_ms,
-        "rows_inserted": state.rows_inserted,
-        "rows_parsed": state.rows_inserted + state.rows_error_count,
-        errors: state.rows_error_count,
+        "rows_inserted": inserted,
+        "rows_parsed": inserted + rejected,
+        errors: rejected,
         "last_error_offset_upper_bound": error.map(|error| &error.token),
         "last_error_message": error.map(|error| &error.message),
         "last_error_timestamp": error.map(|error| error.at_ms),

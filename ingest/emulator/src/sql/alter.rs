@@ -23,6 +23,10 @@ impl Command<'_> {
             self.lookup(noun, optional)?
         };
         let Some(object) = object else { return self.cursor.rest().map(|_| Rows::done()) };
+        // Nothing is ever reclustered here.
+        if object.table().is_ok() && self.cursor.eat("SUSPEND RECLUSTER") {
+            return self.require(OWNERSHIP, &object).map(|()| Rows::done());
+        }
         if let Some(verb) = self.cursor.eat_one_of(&["SUSPEND", "RESUME", "REFRESH"]) {
             self.require("OPERATE", &object)?;
             return self.operate(&object, verb);

@@ -18,8 +18,8 @@ use sqlparser::ast::Query;
 use sqlparser::tokenizer::Token;
 
 use crate::account::Account;
-use crate::account::access::{ADMIN, OWNERSHIP, Session};
-use crate::account::catalog::{Kind, Name, Object};
+use crate::account::access::{ADMIN, OWNERSHIP, SYSADMIN, SYSTEM, Session};
+use crate::account::catalog::{Kind, Name, Object, Space};
 use crate::cursor::Cursor;
 use crate::names::{DATABASE, ROLE, SCHEMA, USER, WAREHOUSE};
 use crate::result::Rows;
@@ -29,14 +29,27 @@ use crate::value::stored::values_of;
 use command::Command;
 use dml::Dml;
 
+const DML: [&str; 4] = ["INSERT", "UPDATE", "DELETE", "MERGE"];
+
 type Handler<C> = fn(&mut C) -> Result<Rows>;
 
 impl Account {
     /// Gives a new account its first objects. `public_key` is the base64 of the key of `SNOWSINK`.
     pub fn bootstrap(&mut self, public_key: &str) -> Result<()> {
-        if self.catalog.account().is_some() {
-            return Ok(());
+        if self.catalog.account().is_none() {
+            self.create_first_objects(public_key)?;
         }
+        // An older folder lacks it too.
+        if self.catalog.get(Space::Role, &Name::of(&[SYSADMIN])).is_none() {
+            self.set_up(&format!("CREATE ROLE {SYSADMIN}; GRANT ROLE {SYSADMIN} TO ROLE {ADMIN}"))?;
+            if self.catalog.get(Space::Role, &Name::of(&[ROLE])).is_some() {
+                self.set_up(&format!("GRANT ROLE {ROLE} TO ROLE {SYSADMIN}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn create_first_objects(&mut self, public_key: &str) -> Result<()> {
         for (kind, name) in [(Kind::Account, &[][..]), (Kind::Role, &[ADMIN]), (Kind::Role, &["PUBLIC"])] {
             self.put(self.new_object(Name::of(name), ADMIN, kind))?;
         }
@@ -52,6 +65,10 @@ impl Account {
              GRANT USAGE, CREATE SCHEMA ON DATABASE {DATABASE} TO ROLE {ROLE};
              GRANT ALL ON SCHEMA {DATABASE}.{SCHEMA} TO ROLE {ROLE}"
         );
+        self.set_up(&script)
+    }
+
+    fn set_up(&mut self, script: &str) -> Result<()> {
         let mut session = Session { role: ADMIN.into(), ..Session::default() };
         script.split(';').try_for_each(|statement| self.execute(&mut session, statement).map(drop))
     }
@@ -64,7 +81,16 @@ impl Account {
     }
 
     pub fn execute(&mut self, session: &mut Session, sql: &str) -> Result<Rows> {
-        let mut cursor = Cursor::new(sql)?;
+        let is = |key, value| {
+            session.user != SYSTEM && self.parameter(&session.user, key).is_some_and(|(set, _)| set == value)
+        };
+        let folded = is("QUOTED_IDENTIFIERS_IGNORE_CASE", "TRUE").then(|| with_quoted_names_folded(sql));
+        let mut cursor = Cursor::new(folded.as_deref().unwrap_or(sql))?;
+        // Nothing commits this transaction, so the end of the request rolls it back.
+        if is("AUTOCOMMIT", "FALSE") && !session.in_transaction && DML.iter().any(|dml| cursor.sees(dml)) {
+            self.begin()?;
+            session.in_transaction = true;
+        }
         if let Some(verb) = cursor.eat_one_of(&["BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK"]) {
             cursor.eat_one_of(&["TRANSACTION", "WORK"]);
             cursor.end()?;
@@ -110,7 +136,7 @@ impl Account {
 
 impl Command<'_> {
     fn run(&mut self) -> Result<Rows> {
-        if ["INSERT", "UPDATE", "DELETE", "MERGE"].iter().any(|dml| self.cursor.sees(dml)) {
+        if DML.iter().any(|dml| self.cursor.sees(dml)) {
             let statement = self.cursor.statement()?;
             return self.write(|translator| Dml::translate(translator, &statement));
         }
@@ -214,6 +240,21 @@ impl Command<'_> {
         self.account.run_task(&task, "EXECUTE TASK")?;
         Ok(Rows::status(format!("Task {} is scheduled to run immediately.", task.name.last())))
     }
+}
+
+fn with_quoted_names_folded(sql: &str) -> String {
+    let (mut quote, mut is_escaped, mut folded) = (None, false, String::new());
+    for c in sql.chars() {
+        match (quote, c) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (Some('\''), '\\') => is_escaped = true,
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(open), _) if c == open => quote = None,
+            _ => {}
+        }
+        if quote == Some('"') { folded.extend(c.to_uppercase()) } else { folded.push(c) }
+    }
+    folded
 }
 
 /// Whether it is just `SELECT COUNT(*) [AS name] FROM <table>`.

@@ -7,6 +7,7 @@ use super::command::Command;
 use crate::account::catalog::Properties;
 use crate::account::clock::{next_run_ms, parse_span_ms};
 use crate::cursor::{Cursor, fold};
+use crate::settings::Quirk;
 use crate::sql_error::{Result, SqlError};
 use crate::tokens::public_key;
 use crate::translate::list;
@@ -22,8 +23,11 @@ fn is_allowed(noun: &str, key: &str) -> bool {
         "STREAM" => "APPEND_ONLY SHOW_INITIAL_ROWS",
         "TASK" => "WAREHOUSE SCHEDULE AUTOCOMMIT SUSPEND_TASK_AFTER_NUM_FAILURES USER_TASK_TIMEOUT_MS",
         "WAREHOUSE" => "WAREHOUSE_SIZE AUTO_SUSPEND AUTO_RESUME INITIALLY_SUSPENDED",
-        "USER" => "RSA_PUBLIC_KEY RSA_PUBLIC_KEY_2 DEFAULT_ROLE DEFAULT_WAREHOUSE TYPE",
-        "ACCOUNT" => "BINARY_INPUT_FORMAT",
+        "USER" => {
+            "RSA_PUBLIC_KEY RSA_PUBLIC_KEY_2 DEFAULT_ROLE DEFAULT_WAREHOUSE TYPE AUTOCOMMIT QUOTED_IDENTIFIERS_IGNORE_CASE"
+        }
+        "ACCOUNT" => "BINARY_INPUT_FORMAT AUTOCOMMIT QUOTED_IDENTIFIERS_IGNORE_CASE",
+        "DATABASE" | "SCHEMA" => "DATA_RETENTION_TIME_IN_DAYS",
         _ => "",
     };
     key == "COMMENT" || keys.split(' ').any(|allowed| allowed == key)
@@ -35,6 +39,7 @@ fn is_valid(key: &str, value: &str) -> bool {
         | "ENABLE_SCHEMA_EVOLUTION"
         | "ERROR_LOGGING"
         | "AUTOCOMMIT"
+        | "QUOTED_IDENTIFIERS_IGNORE_CASE"
         | "APPEND_ONLY"
         | "SHOW_INITIAL_ROWS" => {
             matches!(value, "TRUE" | "FALSE")
@@ -63,7 +68,8 @@ impl Command<'_> {
             if key == "BINARY_INPUT_FORMAT" {
                 value.make_ascii_uppercase();
             }
-            if !is_valid(&key, &value) {
+            let needs_enterprise = key == "DATA_RETENTION_TIME_IN_DAYS" && !matches!(&*value, "0" | "1");
+            if !is_valid(&key, &value) || needs_enterprise && self.account.has(Quirk::StandardEdition) {
                 let message = format_args!("invalid value [{value}] for parameter '{key}'");
                 return Err(SqlError::compilation("001008", "22023", message));
             }

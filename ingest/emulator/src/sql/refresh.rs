@@ -79,7 +79,7 @@ impl Account {
                 table.table()?.rewritten > dynamic.cursor || self.count_rows(table.id, dynamic.cursor)? > 0;
         }
         let (dml, footprint) = self.compile_refresh(object)?;
-        if !changed {
+        if !changed && !(dynamic.custom && self.has(Quirk::IdleRefreshRuns)) {
             run.action = "NO_DATA".into();
             return Ok(());
         }
@@ -107,11 +107,21 @@ impl Account {
         if self.has(Quirk::UpstreamChangeFailsRefresh) && table.table()?.columns.len() != source.columns {
             return Err(SqlError::invalid(format_args!("The columns of base table '{name}' have changed.")));
         }
-        let retention_days = table.property("DATA_RETENTION_TIME_IN_DAYS").and_then(|days| days.parse().ok());
-        let suspended_since =
-            object.dynamic().and_then(|d| d.data_ms.filter(|&data| d.last_suspended_ms >= Some(data)));
-        if suspended_since.is_some_and(|since| now_ms - since > retention_days.unwrap_or(1) * DAY_MS) {
-            return Err(SqlError::no_time_travel(name));
+        let extension = table.property("MAX_DATA_EXTENSION_TIME_IN_DAYS").and_then(|days| days.parse().ok());
+        let extension = if self.has(Quirk::RetentionExtended) { extension.unwrap_or(14) } else { 0 };
+        let kept_ms = self.retention_days(&table).max(extension) * DAY_MS;
+        // A jump of the clock stands for all the refreshes that would have run meanwhile.
+        let lag_ms = object.property("TARGET_LAG").and_then(parse_span_ms);
+        let idle_since = object.dynamic().and_then(|d| {
+            d.data_ms
+                .filter(|&data| d.last_suspended_ms >= Some(data) || d.failures > 0 || lag_ms > Some(kept_ms))
+        });
+        if idle_since.is_some_and(|since| now_ms - since > kept_ms) {
+            let cause = format!("The changes of '{name}' are outside the data retention period.");
+            return Err(match self.has(Quirk::RefreshErrorWrapped) {
+                true => SqlError::new("002742", "22000", format_args!("The refresh failed. 002841: {cause}")),
+                false => SqlError::new("002841", "22000", cause),
+            });
         }
         Ok(table)
     }

@@ -27,6 +27,7 @@ impl Command<'_> {
         let noun = nouns.find(|noun| self.cursor.eat(&plural(noun)));
         let noun = noun.ok_or_else(|| self.cursor.unexpected("something that it can show"))?;
         let pattern = self.cursor.eat("LIKE").then(|| self.cursor.string()).transpose()?;
+        let user = if self.cursor.sees("IN ACCOUNT") { "" } else { &self.session.user.clone() };
         let (space, scope) = self.show_scope()?;
         let start =
             self.cursor.eat("STARTS WITH").then(|| self.cursor.string()).transpose()?.unwrap_or_default();
@@ -40,7 +41,7 @@ impl Command<'_> {
 
         let (account, role) = (&*self.account, &self.session.role);
         match noun {
-            "PARAMETER" => return Ok(parameters(account, is_named)),
+            "PARAMETER" => return Ok(parameters(account, user, is_named)),
             "CHANNEL" => return Ok(channels(account, role, (space, scope), is_named)),
             _ => {}
         }
@@ -67,8 +68,12 @@ impl Command<'_> {
             .text("comment", |o| o.property("COMMENT").unwrap_or(""));
         Ok(match noun {
             "OBJECT" => relations(listing, account, |o| if o.noun() == "VIEW" { "VIEW" } else { "TABLE" }),
-            "TABLE" => {
-                tables(relations(listing, account, |o| if o.transient { "TRANSIENT" } else { "TABLE" }))
+            "TABLE" => tables(
+                relations(listing, account, |o| if o.transient { "TRANSIENT" } else { "TABLE" }),
+                account,
+            ),
+            "SCHEMA" | "DATABASE" => {
+                listing.text("retention_time", |o| account.retention_days(o).to_string())
             }
             "DYNAMIC TABLE" => dynamic_tables(listing, account),
             "VIEW" => listing.text("text", |o| o.kind.try_as_view_ref().map(|view| &*view.text)),
@@ -135,18 +140,27 @@ fn yes_no(flag: bool) -> &'static str {
 }
 
 fn with_rows<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
-    let counted = listing.column("rows", Ty::INTEGER, |o| Value::integer(account.row_count(o).unwrap_or(0)));
+    let is_hidden = |o: &Object| {
+        let mut pipes = account.catalog.within(Space::Pipe, &o.name.parent());
+        account.has(Quirk::StreamedRowsNotShown)
+            && pipes.any(|pipe| pipe.kind.try_as_pipe_ref().is_some_and(|pipe| pipe.target.name == o.name))
+    };
+    let rows = |o: &Object| if is_hidden(o) { 0 } else { account.row_count(o).unwrap_or(0) };
+    let counted = listing.column("rows", Ty::INTEGER, |o| Value::integer(rows(o)));
     counted.text("cluster_by", |o| o.property(CLUSTER_BY).unwrap_or("")).text("is_iceberg", |_| "N")
 }
 
 fn relations<'a>(listing: Objects<'a>, account: &Account, kind: fn(&Object) -> &'static str) -> Objects<'a> {
     with_rows(listing, account)
         .text("kind", |o| kind(o))
-        .text("retention_time", |o| o.property("DATA_RETENTION_TIME_IN_DAYS").unwrap_or("1"))
+        .text("retention_time", |o| account.retention_days(o).to_string())
         .text("is_dynamic", |o| yes_no(o.dynamic().is_some()))
 }
 
-fn tables(listing: Objects<'_>) -> Objects<'_> {
+fn tables<'a>(mut listing: Objects<'a>, account: &Account) -> Objects<'a> {
+    if !account.has(Quirk::ErrorLoggingNotShown) {
+        listing = listing.text("error_logging", |o| yes_no(o.flag("ERROR_LOGGING")));
+    }
     listing
         .text("change_tracking", |o| {
             if o.flag("CHANGE_TRACKING") || o.dynamic().is_some() { "ON" } else { "OFF" }
@@ -213,16 +227,21 @@ fn tasks<'a>(listing: Objects<'a>) -> Objects<'a> {
         .text("condition", |o| task(o).and_then(|task| task.condition.as_deref()))
 }
 
-fn parameters(account: &Account, is_named: impl Fn(&str) -> bool) -> Rows {
-    let defaults =
-        [("BINARY_INPUT_FORMAT", "HEX"), ("QUOTED_IDENTIFIERS_IGNORE_CASE", "false"), ("TIMEZONE", "UTC")];
-    let object = account.catalog.account();
-    let set = |key: &str| object.as_ref().and_then(|account| account.property(key));
+fn parameters(account: &Account, user: &str, is_named: impl Fn(&str) -> bool) -> Rows {
+    let defaults = [
+        ("AUTOCOMMIT", "true"),
+        ("BINARY_INPUT_FORMAT", "HEX"),
+        ("QUOTED_IDENTIFIERS_IGNORE_CASE", "false"),
+        ("TIMEZONE", "UTC"),
+    ];
+    let shown = |(value, _): (String, _)| {
+        if matches!(&*value, "TRUE" | "FALSE") { value.to_lowercase() } else { value }
+    };
     Rows::listing(&defaults.into_iter().filter(|(key, _)| is_named(key)).collect::<Vec<_>>())
         .text("key", |(key, _)| *key)
-        .text("value", |(key, default)| set(key).unwrap_or(default))
+        .text("value", |(key, default)| account.parameter(user, key).map_or(default.to_string(), shown))
         .text("default", |(_, default)| *default)
-        .text("level", |(key, _)| set(key).map_or("", |_| "ACCOUNT"))
+        .text("level", |(key, _)| account.parameter(user, key).map_or("", |(_, level)| level))
         .rows
 }
 

@@ -63,6 +63,10 @@ pub trait Snowflake: Send + Sync + 'static {
     ) -> impl Answer<OrderState>;
     /// Needs no warehouse.
     fn row_count(&self, spec: &TableSpec) -> impl Answer<u64>;
+    /// Fails unless a row count of 0 can be believed.
+    fn trust_row_count(&self, _: &TableSpec) -> impl Answer<()> {
+        async { Ok(()) }
+    }
     /// From the changelog's error table.
     fn rejected_rows(
         &self,

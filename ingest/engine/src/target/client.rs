@@ -1,11 +1,12 @@
-//! The real Snowflake, with limits on the requests under way. It decides nothing.
+//! The real Snowflake, with limits on the requests under way, and checks of what is assumed of it.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use snowsink_decode::{Column, OrderState, Shape};
 use snowsink_snowflake::{
     Append, BinaryFormat, ChannelStatus, ObjectName, OpenOptions, Opened, Remedy, Session, SqlClient,
@@ -17,6 +18,8 @@ use snowsink_tables::{Ddl, Doubt, Ensured, Health, TableSpec};
 use tokio::sync::Semaphore;
 
 use super::api::Snowflake;
+use super::ledger::Ledger;
+use super::self_test::{SelfTest, Trial};
 use super::{dead_letters, maintenance};
 use crate::batch::DeadLetterBatch;
 use crate::channel_writer::Request;
@@ -32,6 +35,8 @@ const OPENS: usize = 64;
 const APPENDS: usize = 128;
 const STATUS_REQUESTS: usize = 32;
 const TABLES_IN_SQL: usize = 24;
+/// How much later than its token a commit's rows may be counted.
+const WAIT_FOR_COUNTS: Duration = Duration::from_secs(20);
 
 /// When the looking began, and the changelog's columns.
 type Observation = Option<(Instant, Option<Vec<Column>>)>;
@@ -48,6 +53,11 @@ pub struct Target {
     tables_in_sql: Semaphore,
     /// A table's partitions share one answer.
     observations: Mutex<HashMap<ObjectName, Arc<tokio::sync::Mutex<Observation>>>>,
+    self_test: SelfTest,
+    /// By pipe and channel.
+    ledgers: Mutex<HashMap<(ObjectName, String), Ledger>>,
+    /// The table that each pipe loads.
+    specs: Mutex<HashMap<ObjectName, TableSpec>>,
     has_dead_letter_table: AtomicBool,
     dead_letter_producer: OnceLock<Result<dead_letters::topic::Producer, SourceError>>,
 }
@@ -65,6 +75,9 @@ impl Target {
             status_requests: Semaphore::new(STATUS_REQUESTS),
             tables_in_sql: Semaphore::new(TABLES_IN_SQL),
             observations: Mutex::default(),
+            self_test: SelfTest::default(),
+            ledgers: Mutex::default(),
+            specs: Mutex::default(),
             has_dead_letter_table: AtomicBool::new(false),
             dead_letter_producer: OnceLock::new(),
         }
@@ -74,7 +87,38 @@ impl Target {
         DeadLetterTable { sql: &self.sql, table: &self.settings.dead_letter_table }
     }
 
+    async fn require(&self, spec: &TableSpec, trial: Trial) -> Result<(), Fault> {
+        self.self_test.require(self, &self.sql, spec, trial).await
+    }
+
+    /// Holds back a token whose rows are not counted, and reports the rows that never are.
+    async fn reconcile(
+        &self,
+        pipe: &ObjectName,
+        channel: &str,
+        status: &mut ChannelStatus,
+    ) -> Result<(), Fault> {
+        let patience = WAIT_FOR_COUNTS.min(self.settings.tuning.channel_limits().commit_timeout / 2);
+        let surplus = (lock(&self.ledgers).get_mut(&(pipe.clone(), channel.into())))
+            .and_then(|ledger| ledger.reconcile(status, patience, clock::now()));
+        let Some(surplus) = surplus else { return Ok(()) };
+        tracing::error!(
+            "Snowflake counts {} row(s) {} than were sent on channel {channel} of {pipe}; find them with \
+             `snowsink verify`",
+            surplus.abs(),
+            if surplus > 0 { "more" } else { "fewer" },
+        );
+        let spec = lock(&self.specs).get(pipe).cloned();
+        match spec {
+            Some(spec) => self.raise_doubt(&spec, Doubt::RowCount).await,
+            None => Ok(()),
+        }
+    }
+
     async fn store_in_table(&self, route: &Route, batch: &DeadLetterBatch) -> Result<(), Fault> {
+        if batch.letters.iter().any(|letter| letter.payload.is_some()) {
+            self.require(&TableSpec::new(self.settings.dead_letter_table.clone()), Trial::Binary).await?;
+        }
         if !self.has_dead_letter_table.load(Relaxed) {
             self.dead_letter_table().create().await.map_err(|error| match error {
                 CreateError::Snowflake(error) => error.into(),
@@ -85,6 +129,10 @@ impl Target {
         self.has_dead_letter_table.store(stored.is_ok(), Relaxed);
         stored
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Snowflake for Target {
@@ -103,10 +151,16 @@ impl Snowflake for Target {
         fail_on_uncommitted_rows: bool,
     ) -> Result<Opened, Fault> {
         let _turn = self.opens.acquire().await;
-        Ok(self
-            .streaming
-            .open(pipe, channel, OpenOptions { offset_token: None, fail_on_uncommitted_rows })
-            .await?)
+        let options = OpenOptions { offset_token: None, fail_on_uncommitted_rows };
+        let opened = self.streaming.open(pipe, channel, options).await?;
+        let mut counted = opened.status.clone();
+        self.reconcile(pipe, channel, &mut counted).await?;
+        if counted != opened.status {
+            let cause = format!("Snowflake has yet to count the rows of channel {channel} of {pipe}");
+            return Err(Fault::new(Remedy::Retry, cause));
+        }
+        lock(&self.ledgers).insert((pipe.clone(), channel.into()), Ledger::new(&opened.status));
+        Ok(opened)
     }
 
     async fn append(&self, pipe: &ObjectName, channel: &str, request: Request) -> Result<String, Fault> {
@@ -116,9 +170,10 @@ impl Snowflake for Target {
             continuation: request.continuation,
             start_token: request.start_token.to_string(),
             end_token: request.end_token.to_string(),
-            request_id: uuid::Builder::from_random_bytes(request.id.to_be_bytes()).into_uuid(),
-            retry_count: request.attempt,
         };
+        if let Some(ledger) = lock(&self.ledgers).get_mut(&(pipe.clone(), channel.into())) {
+            ledger.sending(&append.end_token, request.body.rows);
+        }
         let _turn = self.appends.acquire().await;
         Ok(self.streaming.append(pipe, channel, &append).await?)
     }
@@ -129,14 +184,15 @@ impl Snowflake for Target {
         channels: &[String],
     ) -> Result<HashMap<String, ChannelStatus>, Fault> {
         let _turn = self.status_requests.acquire().await;
-        Ok(self.streaming.statuses(pipe, channels).await?)
+        let mut statuses = self.streaming.statuses(pipe, channels).await?;
+        for (channel, status) in &mut statuses {
+            self.reconcile(pipe, channel, status).await?;
+        }
+        Ok(statuses)
     }
 
     async fn columns(&self, spec: &TableSpec, since: Instant) -> Result<Option<Vec<Column>>, Fault> {
-        let shared = {
-            let mut observations = self.observations.lock().unwrap_or_else(PoisonError::into_inner);
-            observations.entry(spec.changelog()).or_default().clone()
-        };
+        let shared = lock(&self.observations).entry(spec.changelog()).or_default().clone();
         let mut observation = shared.lock().await;
         if let Some((_, columns)) = observation.as_ref().filter(|(began, _)| *began >= since) {
             return Ok(columns.clone());
@@ -162,8 +218,18 @@ impl Snowflake for Target {
         if let Some(refusal) = &route.refusal {
             return Err(Fault::new(Remedy::Fatal, refusal));
         }
-        let _turn = self.tables_in_sql.acquire().await;
-        Ok(self.ddl.ensure_as_of(&route.spec, topic, shape, as_of_ms).await?)
+        let spec = &route.spec;
+        lock(&self.specs).insert(spec.pipe(), spec.clone());
+        // Before there is a column of the type, so that the user can still declare another.
+        try_join_all(Trial::for_values(shape).into_iter().map(|trial| self.require(spec, trial))).await?;
+        let ensured = {
+            let _turn = self.tables_in_sql.acquire().await;
+            self.ddl.ensure_as_of(spec, topic, shape, as_of_ms).await?
+        };
+        if self.ddl.has_late_columns(spec, shape) {
+            self.require(spec, Trial::NewColumns).await?;
+        }
+        Ok(ensured)
     }
 
     async fn last_row(
@@ -206,6 +272,10 @@ impl Snowflake for Target {
     async fn row_count(&self, spec: &TableSpec) -> Result<u64, Fault> {
         let _turn = self.tables_in_sql.acquire().await;
         Ok(changelog::row_count(&self.sql, spec).await?)
+    }
+
+    async fn trust_row_count(&self, spec: &TableSpec) -> Result<(), Fault> {
+        self.require(spec, Trial::RowCount).await
     }
 
     async fn rejected_rows(

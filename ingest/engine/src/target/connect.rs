@@ -133,7 +133,7 @@ impl<S: Snowflake> Connector<'_, S> {
         let before = inserted().await?;
         let rows = self.snowflake.row_count(&self.route.spec).await?;
         if rows == before {
-            return Ok(());
+            return if rows == 0 { self.snowflake.trust_row_count(&self.route.spec).await } else { Ok(()) };
         }
         let remedy = if inserted().await? == before { Remedy::Fatal } else { Remedy::Retry };
         Err(Fault::new(

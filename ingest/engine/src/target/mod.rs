@@ -5,8 +5,10 @@ mod channel;
 mod client;
 mod connect;
 pub(crate) mod dead_letters;
+mod ledger;
 mod maintenance;
 mod rejected_rows;
+mod self_test;
 
 pub use api::Snowflake;
 pub use channel::{Channel, Uncommitted};

@@ -362,16 +362,16 @@ offset - 1
         let now_ms = now_ms();
         for (shard, rows) in split.parts {
             for mut body in context.encoder.encode(&rows, now_ms)? {
-                if body.bytes.len() <= MAX_BODY_BYTES {
+                let Some(size) = context.encoder.excess(&body) else {
                     stats.wire_bytes += body.bytes.len() as u64;
                     body.bytes = context.budget.charge(body.bytes);
                     batch.bodies.push((shard, body));
                     continue;
-                }
+                };
+                let when = if size == body.bytes.len() { "after" } else { "before" };
                 let reason = format!(
-                    "the row takes {} bytes after compression, and Snowflake accepts {MAX_BODY_BYTES} in a \
-                     request; exclude its largest column",
-                    body.bytes.len()
+                    "the row takes {size} bytes {when} compression, and Snowflake accepts {MAX_BODY_BYTES} in a \
+                     request; exclude its largest column"
                 );
                 let letter = DeadLetter { offset: body.first_offset, reason, ..DeadLetter::default() };
                 if self.route.on_bad_record == OnBadRecord::Stop {

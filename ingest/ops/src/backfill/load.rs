@@ -17,7 +17,7 @@ use snowsink_engine::{
     ChannelRole, Fault, LogIdentity, OnRejectedRow, Token, TopicPartition, channel_name, now_ms, retry_policy,
 };
 use snowsink_snowflake::Remedy;
-use snowsink_snowflake::ndjson::{Body, Encoder, MAX_BODY_BYTES};
+use snowsink_snowflake::ndjson::{Body, Encoder};
 use snowsink_tables::queries::changelog::BackfillRows;
 
 use super::job::Job;
@@ -301,7 +301,7 @@ fn encode(
     let ExportBatch { batch, next_row, mut skipped } = next?;
     batch.warnings.iter().for_each(|warning| job.warn(export, warning));
     let mut bodies = encoder.encode(&batch.rows, now_ms()).map_err(|error| export.error(error))?;
-    for body in bodies.extract_if(.., |body| body.bytes.len() > MAX_BODY_BYTES) {
+    for body in bodies.extract_if(.., |body| encoder.excess(body).is_some()) {
         let problem = format!("row {} is larger than a request may be", body.first_offset + 1);
         if !job.lenient {
             return Err(

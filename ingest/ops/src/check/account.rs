@@ -38,6 +38,9 @@ pub async fn sign_in(report: &mut Report, connection: &Connection) -> Option<Acc
         report.ok("streaming", format!("the ingest host {url} answers"));
     }
     report.passed("account", sql.binary_format().await);
+    if let Some(wrong) = report.passed("account", account::wrong_parameters(&sql).await).flatten() {
+        report.fail("account", wrong);
+    }
     Some(Account { sql, role, warehouse: connection.warehouse.clone() })
 }
 

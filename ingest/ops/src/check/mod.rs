@@ -55,7 +55,10 @@ pub fn run(
     }
     records::check(report, &samples);
     match held.filter(|held| held.reaches_schemas) {
-        Some(held) => check_objects(report, deployment, &held, &samples),
+        Some(held) => {
+            check_retention(report, deployment, &specs);
+            check_objects(report, deployment, &held, &samples);
+        }
         None => report.add(Level::Skip, "objects", "the schema cannot be looked at"),
     }
     Checked { role: account.map(|account| account.role), modes: specs.iter().map(TableSpec::mode).collect() }
@@ -78,6 +81,17 @@ fn specs_in_use(
         (default.current, default.history) = (CurrentMode::None, false);
     }
     tables.iter().map(|table| deployment.router.route_to(table).spec).chain([default]).collect()
+}
+
+/// A run tries to raise the retention, but only trying tells whether the account's edition allows it.
+fn check_retention(report: &mut Report, deployment: &Deployment, specs: &[TableSpec]) {
+    let dynamic = specs.iter().filter(|spec| spec.mode().is_dynamic());
+    let problems = stream::iter(dynamic).map(|spec| deployment.ddl.retention_problem(spec));
+    for problem in deployment.block_on(problems.buffered(TABLES_AT_ONCE).collect::<Vec<_>>()) {
+        if let Some(problem) = report.passed("retention", problem).flatten() {
+            report.fail("retention", problem);
+        }
+    }
 }
 
 /// Finds what exists in Snowflake and would be in a run's way.

@@ -7,6 +7,8 @@ mod scalar;
 mod tests;
 mod text;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -30,6 +32,14 @@ const ZSTD_WINDOW_LOG: u32 = 22;
 const SLICE_BYTES: usize = 128 * 1024;
 /// More than the empty block that ends a frame.
 const FRAME_END_BYTES: usize = 16;
+
+/// What Snowflake accepts before compression. It is the account's, so all encoders share it.
+static ACCEPTED_UNCOMPRESSED_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// From now on, [`MAX_BODY_BYTES`] also limits a body before its compression.
+pub(crate) fn limit_before_compression() {
+    ACCEPTED_UNCOMPRESSED_BYTES.store(MAX_BODY_BYTES, Relaxed);
+}
 
 /// One request's worth of rows.
 #[derive(Debug, Clone)]
@@ -70,6 +80,7 @@ impl Encoder {
         let mut writer = RowWriter::new(batch, now_ms, self.binary)?;
         self.text.clear();
         self.frame.reset()?;
+        self.frame.accepted_uncompressed = ACCEPTED_UNCOMPRESSED_BYTES.load(Relaxed);
 
         let mut slice = Span::default();
         let mut row = 0;
@@ -99,6 +110,12 @@ impl Encoder {
         self.text.shrink_to(4 * SLICE_BYTES);
         self.frame.bytes.shrink_to(2 * MAX_BODY_BYTES);
         Ok(bodies)
+    }
+
+    /// The size that is over the limit, if a body of the last batch is too large. It then holds one record.
+    pub fn excess(&self, body: &Body) -> Option<usize> {
+        let compressed = Some(body.bytes.len()).filter(|bytes| *bytes > MAX_BODY_BYTES);
+        compressed.or(Some(body.uncompressed_len).filter(|bytes| *bytes > self.frame.accepted_uncompressed))
     }
 
     /// The text that [`encode`](Self::encode) compresses, whole.
@@ -136,12 +153,20 @@ struct Frame {
     zstd: CCtx<'static>,
     bytes: Vec<u8>,
     uncompressed_len: usize,
+    /// Fixed for a whole batch.
+    accepted_uncompressed: usize,
     span: Span,
 }
 
 impl Frame {
     fn new() -> Self {
-        Self { zstd: CCtx::create(), bytes: Vec::new(), uncompressed_len: 0, span: Span::default() }
+        Self {
+            zstd: CCtx::create(),
+            bytes: Vec::new(),
+            uncompressed_len: 0,
+            accepted_uncompressed: usize::MAX,
+            span: Span::default(),
+        }
     }
 
     /// Also forgets whatever a failed batch left behind.
@@ -164,7 +189,7 @@ impl Frame {
     ) -> Result<(), EncodeError> {
         let surely_fits = self.bytes.len() + zstd_safe::compress_bound(text.len()) + FRAME_END_BYTES
             <= MAX_BODY_BYTES
-            && self.uncompressed_len + text.len() <= MAX_UNCOMPRESSED_BYTES;
+            && self.uncompressed_len + text.len() <= MAX_UNCOMPRESSED_BYTES.min(self.accepted_uncompressed);
         if !surely_fits && self.span.rows > 0 {
             bodies.push(self.finish(&[])?);
         }

@@ -70,8 +70,6 @@ impl Account {
             continuation: continuation.into(),
             start_token: "v1 offset=7".into(),
             end_token: "v1 offset=7".into(),
-            request_id: uuid::Uuid::new_v4(),
-            retry_count: 0,
         }
     }
 

@@ -9,8 +9,6 @@ fn append() -> Append {
         continuation: "a+b/c=".into(),
         start_token: "v1 offset=1&x".into(),
         end_token: "v1 offset=2#é".into(),
-        request_id: uuid::Uuid::new_v4(),
-        retry_count: 2,
     }
 }
 
@@ -18,10 +16,10 @@ fn append() -> Append {
 async fn each_refusal_has_its_remedy() {
     use Remedy::*;
     for (status, body, remedy) in [
-        (408, "", Retry),
+        (408, "", Reopen),
         (429, r#"{"code":"390701"}"#, Retry),
-        (502, "<html>Bad gateway</html>", Retry),
-        (400, r#"{"code":"ERR_GENERAL_EXCEPTION_RETRY_REQUEST"}"#, Retry),
+        (502, "<html>Bad gateway</html>", Reopen),
+        (400, r#"{"code":"ERR_GENERAL_EXCEPTION_RETRY_REQUEST"}"#, Reopen),
         (400, r#"{"code":"STALE_CONTINUATION_TOKEN_SEQUENCER","message":"stale"}"#, Fenced),
         (400, r#"{"code":400,"error_code":"STALE_CONTINUATION_TOKEN_SEQUENCER"}"#, Fenced),
         (400, r#""STALE_CONTINUATION_TOKEN_SEQUENCER: reopen""#, Fenced),
@@ -74,7 +72,7 @@ async fn an_append_sent_again_with_a_new_token_keeps_its_request_id() {
     server.session().streaming().append(&pipe(), "C", &append()).await.unwrap();
     let [first, second] = [2, 5].map(|index| server.requests()[index].query());
     assert_eq!(first["requestId"], second["requestId"]);
-    assert_eq!([&first["retryCount"], &second["retryCount"]], ["2", "3"]);
+    assert_eq!([&first["retryCount"], &second["retryCount"]], ["0", "1"]);
 }
 
 #[tokio::test]

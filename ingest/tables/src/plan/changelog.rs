@@ -15,6 +15,8 @@ use crate::spec::TableSpec;
 use crate::sql::copy_into;
 use snowsink_snowflake::quote;
 
+const SORTING: &str = "CLUSTER_AT_INGEST_TIME";
+
 /// Rows that are about to be sent.
 #[derive(Clone, Copy)]
 pub(crate) struct NewRows<'a> {
@@ -88,6 +90,8 @@ pub(crate) fn changelog_objects(
                 is_empty: true,
                 change_tracking: spec.change_tracking,
                 schema_evolution: true,
+                error_logging: Some(true),
+                retention_days: None,
             });
         }
         Some(changelog) => {
@@ -105,7 +109,10 @@ pub(crate) fn changelog_objects(
             }
             if let Some(recorded) = recorded.filter(|recorded| **recorded != source) {
                 if recorded.cluster_by != source.cluster_by {
+                    let pipe_sorts = observed.pipe.as_ref().is_some_and(|it| it.definition.contains(SORTING));
                     steps.push(match cluster_by.is_empty() {
+                        // Such a pipe needs the key, and cannot be altered.
+                        true if pipe_sorts => alter("stop clustering", "SUSPEND RECLUSTER".into()),
                         true => alter("stop clustering", "DROP CLUSTERING KEY".into()),
                         false => alter("cluster", format!("CLUSTER BY ({cluster_by})")),
                     });
@@ -116,8 +123,13 @@ pub(crate) fn changelog_objects(
     }
 
     if let (None, Some(new_rows)) = (&observed.pipe, new_rows) {
-        let comment = ObjectComment::Pipe { changelog: name.name.clone(), topic: new_rows.topic.into() };
-        let definition = copy_into(&name);
+        let columns = after.changelog.as_ref().map(Changelog::columns_fingerprint).unwrap_or_default();
+        let comment =
+            ObjectComment::Pipe { changelog: name.name.clone(), topic: new_rows.topic.into(), columns };
+        let mut definition = copy_into(&name);
+        if !cluster_by.is_empty() && after.changelog.as_ref().and_then(Changelog::source).is_some() {
+            definition += &format!(" {SORTING} = TRUE");
+        }
         let sql = format!("CREATE PIPE IF NOT EXISTS {}\n{}\nAS {definition}", spec.pipe(), comment.clause());
         steps.push(Step::new(format!("create the pipe {}", spec.pipe()), sql));
         after.pipe = Some(Pipe { owner: Owner::Us(comment), definition });

@@ -108,6 +108,10 @@ impl Planner<'_> {
             ObjectComment::Stream(comment::Stream { build, held_until_ms: None }).clause(),
         );
         steps.push(Step::new(format!("create the stream {stream}"), sql));
+        // A stream may not signal its initial rows, and they would then wait for the next change.
+        if !self.changelog.is_empty {
+            steps.push(Step::new(format!("fill {table}"), model.merge_stream()));
+        }
         if is_task {
             steps.extend(self.task(false)?);
         }

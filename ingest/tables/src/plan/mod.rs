@@ -4,6 +4,7 @@ mod changelog;
 mod defined;
 mod drop;
 mod merged;
+pub(crate) mod options;
 mod planner;
 
 pub(crate) use changelog::{NewRows, changelog_objects, check_suffix, check_topic, missing_metadata};

@@ -242,6 +242,7 @@ pub(super) fn check_owner(
             ("belongs to another of snowsink's tables", "give one of the two tables another name")
         }
         Owner::Newer => ("was made by a later release of snowsink", "upgrade"),
+        Owner::DeadLetters => ("is for dead letters", "give the table another `name` under [tables]"),
         Owner::Other => ("was not made by snowsink", "rename or drop it, or give the table another name"),
     };
     Err(DdlError::Conflict(format!("{name} {whose}, and is left alone; {fix}")))

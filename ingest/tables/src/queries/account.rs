@@ -1,10 +1,22 @@
 //! What SHOW tells of the account's warehouses, pipes and channels. None of it needs a warehouse.
 
+use itertools::Itertools;
 use serde_json::Value;
 use snowsink_snowflake::quote::{identifier, like, literal};
 use snowsink_snowflake::{Error, ObjectName, Row, Rows, SqlClient};
 
 use super::fetch;
+
+/// A request cannot set these. Without the first a merge is rolled back, and with the second names lose their case.
+const NEEDED_PARAMETERS: [(&str, &str); 2] =
+    [("AUTOCOMMIT", "TRUE"), ("QUOTED_IDENTIFIERS_IGNORE_CASE", "FALSE")];
+
+#[derive(Debug, thiserror::Error)]
+#[error("snowsink cannot work with {found}; as ACCOUNTADMIN, run {}", set_needed_parameters(user))]
+pub struct WrongParameters {
+    found: String,
+    user: String,
+}
 
 pub struct Warehouse {
     pub size: Option<String>,
@@ -23,6 +35,27 @@ pub struct Channel {
 pub async fn current_role(sql: &SqlClient) -> Result<String, Error> {
     let rows = fetch::rows(sql, "SELECT CURRENT_ROLE() AS ROLE_NAME").await?;
     Ok(rows.iter().find_map(|row| row.get("ROLE_NAME")).unwrap_or("PUBLIC").into())
+}
+
+/// The session's parameters that snowsink cannot work under, if it has any.
+pub async fn wrong_parameters(sql: &SqlClient) -> Result<Option<WrongParameters>, Error> {
+    let shown = fetch::rows(sql, "SHOW PARAMETERS IN SESSION").await?;
+    let wrong = NEEDED_PARAMETERS.into_iter().filter_map(|(key, needed)| {
+        let row = shown.iter().find(|row| has(row, "key", key) && !has(row, "value", needed))?;
+        Some(format!("{key} = {}", row.get("value")?.to_uppercase()))
+    });
+    let found = Vec::from_iter(wrong).join(" and ");
+    if found.is_empty() {
+        return Ok(None);
+    }
+    let user: String = fetch::first_column::<String, _>(&fetch::rows(sql, "SELECT CURRENT_USER()").await?);
+    Ok(Some(WrongParameters { found, user: identifier(&user) }))
+}
+
+/// `user` is quoted.
+pub(super) fn set_needed_parameters(user: &str) -> String {
+    let settings = NEEDED_PARAMETERS.iter().map(|(key, value)| format!("{key} = {value}")).join(", ");
+    format!("ALTER USER {user} SET {settings}")
 }
 
 /// `None` if it does not exist, or the role may not see it.

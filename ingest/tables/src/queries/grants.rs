@@ -6,6 +6,7 @@ use itertools::Itertools;
 use snowsink_snowflake::quote::{identifier, literal, resolve};
 use snowsink_snowflake::{Error, SqlClient};
 
+use super::account::set_needed_parameters;
 use super::fetch;
 use crate::spec::{Grant, TableSpec};
 
@@ -21,6 +22,8 @@ pub fn setup_statements(
     // Queries need it in every mode: `verify`, and finding the position again after a channel has expired.
     grants.extend((!spec.mode().needs_warehouse()).then(|| Grant::on_warehouse(warehouse)));
     let grants = grants.iter().map(|grant| grant.statement(role));
+    // Even ACCOUNTADMIN reads the role's tables only through SYSADMIN. A system role is in that hierarchy already.
+    let is_custom = !["ACCOUNTADMIN", "SECURITYADMIN", "USERADMIN", "SYSADMIN", "PUBLIC"].contains(&role);
     let [database, user, role, warehouse] = [&spec.table.database, user, role, warehouse].map(identifier);
     let objects = [
         format!("CREATE DATABASE IF NOT EXISTS {database};"),
@@ -33,9 +36,11 @@ pub fn setup_statements(
         format!("CREATE USER IF NOT EXISTS {user} TYPE = SERVICE DEFAULT_ROLE = {role};"),
         "-- This replaces the key of a user that has one. To keep that key too, set RSA_PUBLIC_KEY_2.".into(),
         format!("ALTER USER {user} SET RSA_PUBLIC_KEY = {};", literal(public_key)),
+        format!("{};", set_needed_parameters(&user)),
         format!("GRANT ROLE {role} TO USER {user};"),
     ];
-    objects.into_iter().chain(grants).collect()
+    let to_admins = is_custom.then(|| format!("GRANT ROLE {role} TO ROLE SYSADMIN;"));
+    objects.into_iter().chain(to_admins).chain(grants).collect()
 }
 
 /// What a role holds, itself or through other roles: each privilege and its object. The names have no quotes,

@@ -8,3 +8,4 @@ pub mod demo;
 mod fetch;
 pub mod grants;
 pub mod probes;
+pub mod self_test;

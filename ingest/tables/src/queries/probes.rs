@@ -137,6 +137,16 @@ impl DynamicTable {
         self.alter("REFRESH")
     }
 
+    /// What the latest refresh did.
+    pub fn last_action(&self) -> String {
+        format!(
+            "SELECT REFRESH_ACTION FROM TABLE({}.INFORMATION_SCHEMA.DYNAMIC_TABLE_REFRESH_HISTORY(NAME => {})) \
+             WHERE STATE = 'SUCCEEDED' ORDER BY DATA_TIMESTAMP DESC LIMIT 1",
+            identifier(&self.table.database),
+            literal(&self.table.to_string()),
+        )
+    }
+
     pub fn suspend(&self) -> String {
         self.alter("SUSPEND")
     }

@@ -76,7 +76,10 @@ async fn if_create_or_alter_is_refused_a_clone_keeps_the_rows() {
     let (statements, state) = add_a_column(&["CREATE OR ALTER"]).await;
     assert_eq!(state, "1 a -, 2 b -, 3 c n");
 
-    let heads = statements.iter().map(|sql| sql.split("\nREFRESH USING").next().unwrap());
+    let heads = statements
+        .iter()
+        .filter(|sql| !sql.contains("SNOWSINK_SELF_TEST"))
+        .map(|sql| sql.split("\nREFRESH USING").next().unwrap());
     insta::assert_snapshot!("new_column", script(heads.unique()));
 }
 

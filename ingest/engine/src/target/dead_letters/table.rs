@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{Field, Schema};
 use base64::Engine;
-use snowsink_snowflake::ndjson::{Body, Encoder, MAX_BODY_BYTES};
+use snowsink_snowflake::ndjson::{Body, Encoder};
 use snowsink_snowflake::{ObjectName, Remedy};
 use snowsink_tables::queries::dead_letters::{COLUMNS, FORMAT};
 
@@ -46,17 +46,17 @@ pub async fn store(snowflake: &impl Snowflake, route: &Route, batch: &DeadLetter
         return Ok(());
     }
     let mut encoder = Encoder::new(snowflake.binary_format());
-    let mut encode = |too_large: &[i64]| -> Result<Vec<Body>, Fault> {
+    let encode = |encoder: &mut Encoder, too_large: &[i64]| -> Result<Vec<Body>, Fault> {
         let fatal = |error: &dyn std::error::Error| Fault::new(Remedy::Fatal, error);
         let rows = rows_of(&settings.name, &route.spec.table, batch, &letters, too_large);
         encoder.encode(&rows.map_err(|error| fatal(&error))?, now_ms()).map_err(|error| fatal(&error))
     };
-    let mut bodies = encode(&[])?;
+    let mut bodies = encode(&mut encoder, &[])?;
     // A letter that is too large for a request keeps only its position and reason.
-    let too_large = bodies.iter().filter(|body| body.bytes.len() > MAX_BODY_BYTES);
+    let too_large = bodies.iter().filter(|body| encoder.excess(body).is_some());
     let too_large: Vec<i64> = too_large.map(|body| body.first_offset).collect();
     if !too_large.is_empty() {
-        bodies = encode(&too_large)?;
+        bodies = encode(&mut encoder, &too_large)?;
     }
     let token = Token::new(highest, batch.identity.clone(), batch.epoch);
     in_doubt(snowflake, route, channel.write_all(bodies, &token)).await

@@ -42,12 +42,12 @@ impl<'a> Fixture<'a> {
     }
 
     /// After row 2 has come and the table has been defined anew.
-    async fn has_gone_on(&self, refused: Consequence<'_>) -> Outcome {
+    async fn has_gone_on(&self, refused: Consequence<'_>, misses: Consequence<'_>) -> Outcome {
         self.refresh().await.or_finding(refused)?;
         let starts_over = Differs("The rows are right, and each new column costs a rebuild");
         match &*self.rows().await? {
             "1,2; 2,2" => Err(starts_over.because("the refresh started over")),
-            found => NEEDS_REBUILDS.unless_equal(found, "1,1; 2,2"),
+            found => misses.unless_equal(found, "1,1; 2,2"),
         }
     }
 }
@@ -60,13 +60,11 @@ pub async fn alter_continues(scratch: &Scratch) -> Outcome {
     if fixture.rows().await.is_ok_and(|rows| rows == "1,1; 2,1") {
         return Err(Untested("a scheduled refresh came in between".into()));
     }
-    fixture.has_gone_on(NEEDS_REBUILDS).await
+    fixture.has_gone_on(NEEDS_REBUILDS, NEEDS_REBUILDS).await
 }
 
 pub async fn clone_backfill(scratch: &Scratch) -> Outcome {
     let refused = Differs("If CREATE OR ALTER is refused too, each new column costs a rebuild");
-    let fails =
-        Breaks("That matters only if CREATE OR ALTER is refused; `snowsink rebuild` then repairs a table");
     let (fixture, clone) = (Fixture::new(scratch).await?, scratch.name("CLONE"));
     scratch.sql(fixture.dynamic.suspend()).await?;
     let refreshed_ms = scratch.show(KINDS).await?.iter().find_map(|row| row.timestamp_ms("data_timestamp"));
@@ -75,7 +73,7 @@ pub async fn clone_backfill(scratch: &Scratch) -> Outcome {
     scratch.sql(probes::create_clone(&clone, &scratch.spec.table)).await.or_finding(refused)?;
     scratch.sql(probes::add_column(&clone)).await?;
     scratch.sql(fixture.dynamic.replace_from(&clone, refreshed_ms)).await.or_finding(refused)?;
-    fixture.has_gone_on(fails).await
+    fixture.has_gone_on(refused, refused).await
 }
 
 pub async fn alter_lag(scratch: &Scratch) -> Outcome {
@@ -110,6 +108,13 @@ pub async fn refresh_waits(scratch: &Scratch) -> Outcome {
     fixture.insert(2).await?;
     tokio::time::sleep(Duration::from_secs(1)).await;
     consequence.unless_equal(&fixture.rows().await?, "1,1")
+}
+
+pub async fn idle_refresh(scratch: &Scratch) -> Outcome {
+    let consequence = Differs("An idle table wakes the warehouse at each lag; `task` and `merge` do not");
+    let fixture = Fixture::new(scratch).await?;
+    fixture.refresh().await?;
+    consequence.unless_equal(&scratch.select(fixture.dynamic.last_action()).await?, "NO_DATA")
 }
 
 pub async fn scheduling_state(scratch: &Scratch) -> Outcome {

@@ -45,6 +45,8 @@ const PROBES: &[Probe] = probes! {
     "reopen", [], streaming::reopen, "an open fences the last writer, and the token that it shows is final";
     "patient-open", [], streaming::open_waits_for_commit, "an open can be told to wait for uncommitted rows";
     "rejected-rows", [], streaming::rejected_rows, "a row that does not cast is counted, and the others load";
+    "error-table", [], streaming::error_table, "the error table shows a rejected row within 20 s";
+    "row-count", [], streaming::row_count, "SHOW TABLES counts the rows that a channel has inserted";
     "live-changelog", [], streaming::live_changelog, "new comments leave channels valid";
     "refresh-query", [Dynamic], end_to_end::refresh_query, "snowsink's own dynamic table ends with the right rows";
     "stable-text", [Dynamic, DynamicQuery], end_to_end::stable_text, "a dynamic table's text stays as it is";
@@ -56,6 +58,7 @@ const PROBES: &[Probe] = probes! {
     "alter-comment", [Dynamic], dynamic::alter_comment, "ALTER changes the comment";
     "upstream-column", [Dynamic], dynamic::upstream_column, "a refresh survives a new column in its source";
     "refresh-waits", [Dynamic], dynamic::refresh_waits, "a refresh waits until the lag calls for it";
+    "idle-refresh", [Dynamic], dynamic::idle_refresh, "a refresh with no changes does no work";
     "scheduling-state", [Dynamic], dynamic::scheduling_state, "SHOW tells RUNNING from SUSPENDED";
     "variant-array", [], statements::variant_array, "ARRAY_CONTAINS takes a VARIANT that holds an array";
     "comments", [], statements::comments, "long comments come back whole";

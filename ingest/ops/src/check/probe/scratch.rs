@@ -17,7 +17,7 @@ use crate::deployment::Deployment;
 /// A new pipe has been seen to take 19 s for its first commit.
 const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(300);
-const CHANNEL: &str = "PROBE";
+pub const CHANNEL: &str = "PROBE";
 /// A missing privilege or warehouse, which says nothing about an assumption.
 const NOT_ALLOWED: [&str; 3] = ["003001", "000606", "002043"];
 
@@ -71,6 +71,7 @@ impl<T> OrFinding<T> for Result<T, Error> {
     fn or_finding(self, consequence: Consequence) -> Outcome<T> {
         self.map_err(|error| {
             let is_no_answer = error.remedy() == Remedy::Retry
+                || error.remedy() == Remedy::Reopen && matches!(error.status(), None | Some(408 | 500..))
                 || error.sql_code().is_some_and(|code| NOT_ALLOWED.contains(&code));
             if is_no_answer { error.into() } else { consequence.because(error) }
         })
@@ -185,8 +186,6 @@ impl Channel<'_> {
             continuation: self.continuation.clone(),
             start_token: token.into(),
             end_token: token.into(),
-            request_id: Uuid::new_v4(),
-            retry_count: 0,
         }
     }
 

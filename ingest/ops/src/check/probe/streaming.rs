@@ -1,12 +1,14 @@
 //! Probes of Snowpipe Streaming, each on a table and a pipe that are made like a changelog's.
 
+use std::time::{Duration, Instant};
+
 use itertools::Itertools;
 use snowsink_snowflake::ndjson::MAX_BODY_BYTES;
-use snowsink_snowflake::{Append, BinaryFormat, OpenOptions, Remedy};
-use snowsink_tables::queries::probes;
+use snowsink_snowflake::{BinaryFormat, OpenOptions, Remedy};
+use snowsink_tables::queries::{changelog, probes};
 
 use super::scratch::Finding::{Breaks, Differs, Untested};
-use super::scratch::{Channel, Consequence, OrFinding, Outcome, Scratch};
+use super::scratch::{CHANNEL, Channel, Consequence, OrFinding, Outcome, Scratch};
 
 const DO_NOT_USE: Consequence =
     Breaks("Rows could be lost or doubled, so do not use this release on this account");
@@ -39,9 +41,7 @@ async fn added_column(scratch: &Scratch, reopens: bool) -> Outcome<String> {
 }
 
 pub async fn pipe_sees_new_columns(scratch: &Scratch) -> Outcome {
-    let consequence = Breaks(
-        "A column that the source gains would stay null; `drop` and reload a table after such a change",
-    );
+    let consequence = Breaks("A table stops when the source gains a column, until its pipe is dropped");
     consequence.unless_equal(&added_column(scratch, true).await?, "NULL; new")
 }
 
@@ -59,8 +59,7 @@ pub async fn binary_format(scratch: &Scratch) -> Outcome {
             BinaryFormat::Utf8 => ("AAAA", "41414141"),
         };
     channel(scratch, ", V BINARY").await?.load("1", &format!("{{\"ID\":1,\"V\":\"{text}\"}}\n")).await?;
-    let consequence =
-        "Binary values would be stored wrongly; try ALTER ACCOUNT SET BINARY_INPUT_FORMAT = 'BASE64'";
+    let consequence = "Tables with binary values stop; try ALTER ACCOUNT SET BINARY_INPUT_FORMAT = 'BASE64'";
     Breaks(consequence).unless_equal(&stored(scratch, "V").await?, bytes)
 }
 
@@ -69,14 +68,14 @@ pub async fn exact_decimals(scratch: &Scratch) -> Outcome {
         ("99999999999999999999999999999999999999", "-1234567890123456789012345678.0123456789");
     let mut channel = channel(scratch, ", V NUMBER(38,10)").await?;
     channel.load("1", &format!("{{\"ID\":{whole},\"V\":{fraction}}}\n")).await?;
-    let consequence = Breaks("Long decimals and __HASH would lose digits");
+    let consequence = Breaks("Tables with decimals stop, until those are cast to string");
     consequence.unless_equal(&stored(scratch, "ID, V").await?, &format!("{whole},{fraction}"))
 }
 
 pub async fn omitted_key(scratch: &Scratch) -> Outcome {
     channel(scratch, ", V VARIANT, W VARCHAR").await?.load("1", &row(1)).await?;
     let found = stored(scratch, "V IS NULL, W IS NULL").await?;
-    Breaks("A null would be stored as a JSON null").unless_equal(&found, "true,true")
+    Breaks("Tables with a VARIANT stop, until that is cast to string").unless_equal(&found, "true,true")
 }
 
 pub async fn status_batch(scratch: &Scratch) -> Outcome {
@@ -101,7 +100,7 @@ pub async fn body_size(scratch: &Scratch) -> Outcome {
             request => rows.truncate(rows.len() * MAX_BODY_BYTES / request.body.len() - 1),
         }
     };
-    let consequence = Breaks("Lower `batch_kb` under [tuning] if requests are refused");
+    let consequence = Differs("snowsink goes on with requests of 4 MB before compression");
     channel.send(&request).await.or_finding(consequence)?;
     consequence.unless_equal(&channel.wait_for("1").await?.rows_inserted.to_string(), &rows.len().to_string())
 }
@@ -110,17 +109,16 @@ pub async fn resend(scratch: &Scratch) -> Outcome {
     let mut channel = channel(scratch, "").await?;
     let request = channel.request("1", &row(1))?;
     channel.send(&request).await?;
-    let again = channel.send(&Append { retry_count: 1, ..request }).await;
+    let again = channel.send(&request).await;
     // Rows commit in order, so a later one shows that no copy is still to come.
     match again {
         Ok(()) => channel.load("2", &row(2)).await?,
         Err(_) => scratch.open(OpenOptions::default()).await?.load("2", &row(2)).await?,
     };
     let found = stored(scratch, "ID").await?;
-    if again.is_ok() || found != "2" {
-        DO_NOT_USE.unless_equal(&found, "1; 2")?;
-    }
-    again.or_finding(Differs("After a lost reply snowsink reopens the channel, which only costs time"))
+    let consequence = Differs("That does no harm: after a lost reply snowsink reopens the channel");
+    again.or_finding(consequence)?;
+    consequence.unless_equal(&found, "1; 2")
 }
 
 pub async fn reopen(scratch: &Scratch) -> Outcome {
@@ -158,8 +156,29 @@ pub async fn rejected_rows(scratch: &Scratch) -> Outcome {
     let rows = format!("{}{{\"ID\":\"no number\"}}\n{}", row(1), row(3));
     let status = channel(scratch, "").await?.load("1", &rows).await?;
     let found = format!("{}, with {} rejected", stored(scratch, "ID").await?, status.rows_error_count);
-    let consequence = Breaks("A row that Snowflake drops would go unnoticed until `verify`");
+    let consequence = Breaks("Unless the count follows within 20 s, a rejected row puts its table in doubt");
     consequence.unless_equal(&found, "1; 3, with 1 rejected")
+}
+
+pub async fn error_table(scratch: &Scratch) -> Outcome {
+    let consequence = Breaks("A rejected row stops its partition");
+    channel(scratch, "").await?.load("1", "{\"ID\":\"no number\",\"__OFFSET\":7}\n").await?;
+    let (sql, deadline) = (scratch.session.sql(), Instant::now() + Duration::from_secs(20));
+    loop {
+        let rows =
+            changelog::rejected_rows(&sql, &scratch.spec, CHANNEL, 0, 0..8).await.or_finding(consequence)?;
+        if !rows.is_empty() || Instant::now() > deadline {
+            return consequence.unless_equal(&rows.iter().map(|row| row.offset).join(","), "7");
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+pub async fn row_count(scratch: &Scratch) -> Outcome {
+    let inserted = channel(scratch, "").await?.load("1", &row(1)).await?.rows_inserted;
+    let shown = changelog::row_count(&scratch.session.sql(), &scratch.spec).await?;
+    let consequence = Differs("Without a warehouse, a partition that has no offset token stops");
+    consequence.unless_equal(&format!("{shown} of {inserted}"), "1 of 1")
 }
 
 pub async fn live_changelog(scratch: &Scratch) -> Outcome {
