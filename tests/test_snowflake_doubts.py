@@ -10,7 +10,7 @@ from harness.records import START_MS
 from harness.rig import DYNAMIC, QUICK
 
 DAY = 86_400
-# Halves the wait for counts that never come.
+# Counts that never come are given up after a second.
 IMPATIENT = {"tuning": {"commit_timeout_seconds": 2}}
 NO_WAREHOUSE = {"snowflake": {"warehouse": "ABSENT"}}
 DECIMAL = "1234567890123456789012345678.0123456789"
@@ -217,10 +217,11 @@ class TestSelfTest:
         assert column(emulator, table="ITEMS") == ["1", "2", "3"]
         assert emulator.admin("SHOW OBJECTS LIKE '%SELF_TEST%CLONE'") == []
 
-    def test_a_stream_that_hides_its_initial_rows_still_fills_the_table(self, emulator, run):
+    @pytest.mark.parametrize("mode", ["merge", "task"])
+    def test_a_stream_that_hides_its_initial_rows_still_fills_the_table(self, emulator, run, mode):
         emulator.set(quirks=["initial_rows_not_signalled"])
         run({})
-        run(config={"defaults": {"current": "merge"}})
+        run(config={"defaults": {"current": mode}})
         assert column(emulator, table="ITEMS") == ["1"]
 
 
@@ -249,19 +250,25 @@ class TestAppends:
     def test_a_row_that_is_stored_twice_puts_the_table_in_doubt(self, emulator, run):
         emulator.set(quirks=["resend_stored_twice"], commit_delay_ms=1000)
         emulator.fault("lose_reply", route="append", status=429, times=1)
-        emulator.fault("slow_commit", ms=1, times=1)
         log = run({}, config=[DYNAMIC, IMPATIENT, {"tuning": {"status_interval_ms": 2000}}])
         assert "1 row(s) more than were sent" in log and "is in doubt: Snowflake has counted" in log
 
     @pytest.mark.parametrize(
         ("quirk", "outcome"),
-        [("rejected_rows_uncounted", "is in doubt: Snowflake has counted"), ("counts_follow_token", "1 dead letter")],
+        [("rejected_rows_uncounted", "is in doubt: Snowflake has counted"), ("counts_follow_token", "it has dead letters")],
     )
     def test_a_rejected_row_is_noticed_however_it_is_counted(self, emulator, run, quirk, outcome):
         emulator.set(quirks=[quirk])
         emulator.sql("CREATE TABLE ITEMS_APPEND (ID NUMBER(38,0), NAME VARCHAR NOT NULL)")
         log = run({"name": "a"}, {"name": None}, config=[DYNAMIC, IMPATIENT])
-        assert outcome in log or emulator.count("SNOWSINK_DEAD_LETTERS") == 1
+        assert outcome in log
+
+    def test_a_rejected_row_that_the_error_table_does_not_tell_stops_its_partition(self, emulator, run):
+        emulator.set(quirks=["error_table_lacks_channel"])
+        # The second look fails, which spares the test the other 18 s.
+        emulator.fault("sql_error", matching="ERROR_TABLE", code="003001", after=1)
+        emulator.sql("CREATE TABLE ITEMS_APPEND (ID NUMBER(38,0), NAME VARCHAR NOT NULL)")
+        assert "does not tell which" in run({"name": None}, code=1)
 
     def test_a_clustered_changelog_has_a_pipe_that_sorts_and_outlives_the_setting(self, emulator, run):
         run({}, config={"defaults": {"cluster_by": ["id"]}})

@@ -34,6 +34,8 @@ pub(crate) struct Settled {
     pub rebuild_is_due: bool,
     /// A dynamic table was made where there was none.
     pub is_new: bool,
+    /// A stream was made that starts with rows.
+    pub has_initial_rows: bool,
     /// Why `T` may differ from the source, each with the time of its latest sign.
     pub doubts: BTreeMap<String, i64>,
 }
@@ -261,6 +263,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
             let rules = self.model().map(|model| model.rule_names()).unwrap_or_default();
             self.defined_for = Some(columns.map(|column| column.name().into()).chain(rules).collect());
         }
+        self.state.has_initial_rows |= steps.iter().any(|step| step.has_initial_rows);
         self.state.is_new |= part == CURRENT && self.state.derived.current.is_none();
         Ok(())
     }

@@ -45,6 +45,8 @@ struct Memory {
     source: Source,
     /// This process made `T` before there were rows for it.
     awaits_first_rows: bool,
+    /// This process made a stream with initial rows, which Snowflake may not signal.
+    owes_merge: bool,
     /// Tells a clash where the pipe is not ours, and so records no topic.
     topic: Option<String>,
     /// Statements for the changelog's options that are not worth sending again.
@@ -236,6 +238,9 @@ impl<S: Execute> Ddl<S> {
             let is_urgent = stream.stale_after_ms.is_some_and(|ms| ms < now_ms() + STALENESS_MARGIN_MS);
             let kept_fresh = match self.observer(spec).stream_has_data().await {
                 Ok(true) if is_urgent => self.refresh(spec).await,
+                Ok(false) if spec.mode() == CurrentMode::Task && self.owes_merge(spec) => {
+                    self.refresh(spec).await
+                }
                 outcome => outcome.map(drop),
             };
             health.problem = health.problem.or(kept_fresh.err().map(|error| error.to_string()));
@@ -293,7 +298,7 @@ impl<S: Execute> Ddl<S> {
         let observer = self.observer(spec);
         let is_sound = lock(&self.table(spec).memory).settled.as_ref().is_some_and(|it| !it.rebuild_is_due);
         // An error here means a missing or stale stream, which the merge repairs.
-        if is_sound && matches!(observer.stream_has_data().await, Ok(false)) {
+        if is_sound && !self.owes_merge(spec) && matches!(observer.stream_has_data().await, Ok(false)) {
             return Ok(false);
         }
         if observer.stream().await?.is_some_and(|stream| stream.is_held(now_ms())) {
@@ -413,6 +418,10 @@ impl<S: Execute> Ddl<S> {
         Ok(())
     }
 
+    fn owes_merge(&self, spec: &TableSpec) -> bool {
+        lock(&self.table(spec).memory).owes_merge
+    }
+
     /// Returns whether anything was refreshed or merged.
     async fn bring_up_to_date(&self, spec: &TableSpec, context: Context) -> Result<bool, DdlError> {
         let (table, observer) = (self.table(spec), self.observer(spec));
@@ -431,10 +440,12 @@ impl<S: Execute> Ddl<S> {
             }
             // A new stream first returns only the rows that were there when it was made, so it takes two merges.
             for _ in 0..2 {
-                if !(spec.mode().has_stream() && is_sound(CURRENT) && observer.stream_has_data().await?) {
+                let can_merge = spec.mode().has_stream() && is_sound(CURRENT);
+                if !(can_merge && (self.owes_merge(spec) || observer.stream_has_data().await?)) {
                     break;
                 }
                 observer.run(format!("merge into {}", spec.table), &model.merge_stream()).await?;
+                lock(&table.memory).owes_merge = false;
                 has_acted = true;
             }
             // A rule that came while the merge was on its way may have come with rows that it took.
@@ -466,6 +477,7 @@ impl<S: Execute> Ddl<S> {
         let mut memory = lock(&table.memory);
         memory.source = settled.source.clone();
         memory.awaits_first_rows |= settled.is_new;
+        memory.owes_merge |= settled.has_initial_rows;
         memory.settled = Some(settled.clone());
         Ok(settled)
     }

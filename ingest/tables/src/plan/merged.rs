@@ -107,11 +107,8 @@ impl Planner<'_> {
             spec.changelog(),
             ObjectComment::Stream(comment::Stream { build, held_until_ms: None }).clause(),
         );
-        steps.push(Step::new(format!("create the stream {stream}"), sql));
-        // A stream may not signal its initial rows, and they would then wait for the next change.
-        if !self.changelog.is_empty {
-            steps.push(Step::new(format!("fill {table}"), model.merge_stream()));
-        }
+        let has_initial_rows = !self.changelog.is_empty;
+        steps.push(Step { has_initial_rows, ..Step::new(format!("create the stream {stream}"), sql) });
         if is_task {
             steps.extend(self.task(false)?);
         }

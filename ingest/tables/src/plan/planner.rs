@@ -22,6 +22,8 @@ pub struct Step {
     pub(crate) is_last: bool,
     /// It takes the place of a table, which must first be found safe to lose.
     pub(crate) replaces: bool,
+    /// It makes a stream that starts with rows.
+    pub(crate) has_initial_rows: bool,
     /// What to try if it fails, since it may have done part of its work.
     pub(crate) undo: Option<String>,
 }
@@ -40,7 +42,15 @@ pub(crate) enum Strategy {
 
 impl Step {
     pub(crate) fn new(action: impl Into<String>, sql: String) -> Self {
-        Self { action: action.into(), sql, strategy: None, is_last: false, replaces: false, undo: None }
+        Self {
+            action: action.into(),
+            sql,
+            strategy: None,
+            is_last: false,
+            replaces: false,
+            has_initial_rows: false,
+            undo: None,
+        }
     }
 
     /// `action` lacks the object's name, and `how` is all that follows that name in the statement.

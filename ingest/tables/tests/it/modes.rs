@@ -15,7 +15,7 @@ async fn starting_again_changes_nothing_and_wakes_no_warehouse() {
     let account = Account::start().await;
     for mode in MODES {
         let spec = TableSpec { history: true, ..named(&format!("{mode:?}"), &spec(mode)) };
-        account.table(&spec).await;
+        account.table(&spec).await.maintain(&spec).await;
         let process = account.process();
         process.maintain(&spec).await;
         process.ensure(&spec, &items()).await;
