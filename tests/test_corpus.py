@@ -52,7 +52,7 @@ def test_the_shop_from_a_dump_equals_the_source_and_a_second_run_changes_nothing
     assert_is_the_shop(local)
     assert_no_row_was_rejected(local, SHOP)
     before = definitions(local)
-    assert {name for name, *_ in before} - {"SNOWSINK_DEAD_LETTERS"} == {
+    assert {name for name, *_ in before if not name.startswith("SNOWSINK_")} == {
         table + suffix for table in SHOP_CHANGES for suffix in ("", "_APPEND")
     }
 

@@ -170,6 +170,10 @@ class TestSelfTest:
         assert column(emulator, "PRICE") == [None, DECIMAL, DECIMAL]
         assert column(emulator, "HEX_ENCODE(PHOTO)") == [None, "00FF10", "00FF10"]
 
+    def test_it_passes_where_other_rows_are_discarded(self, start_emulator, tmp_path):
+        emulator = start_emulator("--discard", "--commit-delay-ms", 0)
+        emulator.run("--from", write_dump(tmp_path / "dump", [change("c", {"id": 1, "tags": []})]), config=QUICK)
+
     def test_a_pipe_that_ignores_new_columns_stops_the_table_until_it_is_dropped(self, emulator, run):
         emulator.set(quirks=["pipe_ignores_new_columns"])
         run({})

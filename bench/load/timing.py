@@ -107,7 +107,7 @@ def stall(rig: Rig, seconds: int = 300) -> Figures:
     """10 GB wait in Kafka while no append is answered."""
     topics = rig.filled("schemas", 1_750_000, 100)
     with rig.emulator() as emulator:
-        emulator.control("POST", "faults", {"kind": "hang", "route": "append"})
+        emulator.control("POST", "faults", {"kind": "hang", "route": "append", "matching": "_STREAMING"})
         sink = rig.sink(emulator, topics, "--once")
         time.sleep(seconds)
         stalled_mib = sink.peak_mib()

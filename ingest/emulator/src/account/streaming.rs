@@ -120,6 +120,7 @@ impl Account {
         mut append: Append,
     ) -> Result<String, Refusal> {
         let key = (self.streaming_target(to)?.0.id, to.channel.clone());
+        let discards = self.discards(&to.pipe);
         let (resend_refused, stores_twice) =
             (self.has(Quirk::ResendRefused), self.has(Quirk::ResendStoredTwice));
         if self.has(Quirk::BodyLimitBeforeCompression) && append.payload.uncompressed_bytes > MAX_BODY_BYTES {
@@ -163,7 +164,7 @@ impl Account {
         {
             return Err(Refusal::new(429, "390701", "The channel is over its limit of 20 MB/s."));
         }
-        if self.discard {
+        if discards {
             append.payload.discard();
         }
         channel.accepted = row + 1;
