@@ -175,7 +175,9 @@ def test_plan_prints_what_a_run_then_issues(emulator, tmp_path):
     planned = [step.partition("\n")[2] for step in script.split(";\n\n") if step]
     emulator.run("--from", dump)
     assert len(planned) == 8
-    assert created(planned) == created({sql for sql in emulator.statements() if sql.startswith("CREATE")})
+    assert created(planned) == created(
+        {sql for sql in emulator.statements() if sql.startswith("CREATE") and "SELF_TEST" not in sql}
+    )
 
     assert emulator.command("plan", "--from", write_dump(dump, records[:2])).stdout == ""
     later = emulator.command("plan", "--from", write_dump(dump, [change("c", {"id": 2, "size": 1.5})])).stdout

@@ -78,7 +78,9 @@ def test_a_tombstone_right_after_the_token_does_not_stall_the_recovery(rig):
     assert rig.emulator.clear_faults() == 1
 
 
-@pytest.mark.parametrize("quirks", [["resend_stored_twice"], ["resend_refused"]], ids=["resend doubled", "resend refused"])
+@pytest.mark.parametrize(
+    "quirks", [["resend_stored_twice"], ["resend_refused"]], ids=["resend doubled", "resend refused"]
+)
 def test_an_append_whose_reply_was_lost_lands_once(rig, tmp_path, quirks):
     rig.emulator.set(quirks=quirks)
     rig.emulator.fault("lose_reply", route="append", after=1, times=2)

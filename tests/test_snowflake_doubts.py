@@ -93,7 +93,10 @@ class TestFirstRun:
 
     @pytest.mark.parametrize(
         ("setting", "harmed"),
-        [("AUTOCOMMIT = FALSE", "SELECT * FROM T"), ("QUOTED_IDENTIFIERS_IGNORE_CASE = TRUE", "SHOW TABLES STARTS WITH 'l'")],
+        [
+            ("AUTOCOMMIT = FALSE", "SELECT * FROM T"),
+            ("QUOTED_IDENTIFIERS_IGNORE_CASE = TRUE", "SHOW TABLES STARTS WITH 'l'"),
+        ],
     )
     def test_parameters_that_it_cannot_work_under_are_refused(self, emulator, run, setting, harmed):
         emulator.admin(f"ALTER ACCOUNT SET {setting}")
@@ -117,7 +120,8 @@ class TestFirstRun:
     def test_a_changelog_of_another_owner_loads_without_error_logging(self, emulator, run):
         run({})
         emulator.admin(
-            "ALTER TABLE ITEMS_APPEND SET ERROR_LOGGING = FALSE; GRANT OWNERSHIP ON TABLE ITEMS_APPEND TO ROLE SYSADMIN;"
+            "ALTER TABLE ITEMS_APPEND SET ERROR_LOGGING = FALSE;"
+            "GRANT OWNERSHIP ON TABLE ITEMS_APPEND TO ROLE SYSADMIN;"
             "GRANT ALL ON TABLE ITEMS_APPEND TO ROLE INGEST"
         )
         assert run({}).count("unless its owner has set ERROR_LOGGING") == 1
@@ -259,7 +263,10 @@ class TestAppends:
 
     @pytest.mark.parametrize(
         ("quirk", "outcome"),
-        [("rejected_rows_uncounted", "is in doubt: Snowflake has counted"), ("counts_follow_token", "it has dead letters")],
+        [
+            ("rejected_rows_uncounted", "is in doubt: Snowflake has counted"),
+            ("counts_follow_token", "it has dead letters"),
+        ],
     )
     def test_a_rejected_row_is_noticed_however_it_is_counted(self, emulator, run, quirk, outcome):
         emulator.set(quirks=[quirk])
