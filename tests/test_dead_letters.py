@@ -242,7 +242,6 @@ class TestRejectedRows:
         sink.wait_until(lambda: rig.uncommitted() == 3, "the append")
         sink.kill()
         rig.emulator.control("commit")
-        rig.emulator.set(stall_commits=False)
         assert "Snowflake rejected 1 row(s)" in rig.once(config)
         assert listed(rig) == [(1, "waiting")]
 
