@@ -92,7 +92,7 @@ def test_a_popsink_changelog_goes_on_and_its_dynamic_table_is_taken_over_only_on
     rig.add(10)
     popsink_has_loaded(rig, 6)
     assert "left alone" in from_popsink(rig)
-    assert "was not made by snowsink" in rig.once(DYNAMIC)
+    assert "was not made by snowsink" in rig.once(DYNAMIC, code=1)
     rig.assert_exact()
 
     rig.emulator.admin("CREATE ROLE READER; GRANT SELECT ON DYNAMIC TABLE ITEMS TO ROLE READER")

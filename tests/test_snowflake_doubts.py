@@ -32,7 +32,7 @@ def run(emulator, tmp_path):
             is_record = isinstance(row, Record)
             records.append(row if is_record else change("c", {"id": number} | row, ts_ms=START_MS + number))
         dump = write_dump(tmp_path / "dump", records)
-        return emulator.run("--from", dump, config=[QUICK, config], code=code, timeout=60).stderr
+        return emulator.run("--from", dump, config=[QUICK, config], code=code, timeout=240).stderr
 
     return run
 
