@@ -161,6 +161,6 @@ def test_drop_lists_and_asks_and_keeps_what_is_not_ours(local, tmp_path):
 
 def test_a_foreign_table_is_named_and_ingestion_goes_on(local, tmp_path):
     local.sql("CREATE TABLE ITEMS (ID NUMBER)")
-    done = local.run("--from", write_dump(tmp_path / "dump.jsonl", [change("c", {"id": 1})]), code=None)
+    done = local.run("--from", write_dump(tmp_path / "dump.jsonl", [change("c", {"id": 1})]), code=1)
     assert '"ITEMS" was not made by snowsink' in done.stderr
     assert (ids(local, "ITEMS_APPEND"), ids(local)) == ([1], [])
