@@ -1,9 +1,11 @@
 //! Starts the source, the workers and the coordinator.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use backon::Retryable;
 use snowsink_snowflake::{BinaryFormat, Remedy, Session};
+use snowsink_tables::queries::account::{self, WrongParameters};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -22,7 +24,14 @@ pub enum SinkError {
     #[error(transparent)]
     Snowflake(#[from] snowsink_snowflake::Error),
     #[error(transparent)]
+    Parameters(#[from] WrongParameters),
+    #[error(transparent)]
     Source(#[from] SourceError),
+    #[error(
+        "BINARY_INPUT_FORMAT was changed on the account while the sink ran, so the last binary values may be wrong. \
+         Start the sink again, and run `snowsink verify`"
+    )]
+    BinaryFormatChanged,
 }
 
 pub struct Sink {
@@ -84,7 +93,7 @@ impl Sink {
             source::spawn("worker", &events, move || worker.run(&commands))?;
         }
 
-        let exits = workers.clone();
+        let (exits, check_interval) = (workers.clone(), tuning.check_interval);
         let coordinator = Coordinator::new(Services {
             snowflake: Arc::new(Target::new(settings, &session, binary_format)),
             admin: admin.clone(),
@@ -94,16 +103,25 @@ impl Sink {
             monitor,
             until,
         });
-        let outcome = runtime.block_on(coordinator.run(messages));
+        let outcome = runtime.block_on(async {
+            tokio::select! {
+            outcome = coordinator.run(messages) => Ok(outcome?),
+            error = watch_binary_format(&session, binary_format, check_interval) => Err(error),
+            }
+        });
         exits.iter().for_each(|worker| drop(worker.send(Command::Exit)));
         admin.close();
-        Ok(outcome?)
+        outcome
     }
 
     /// Comes before joining the group. `None` if the sink was stopped meanwhile.
-    async fn sign_in(&mut self) -> Result<Option<BinaryFormat>, snowsink_snowflake::Error> {
+    async fn sign_in(&mut self) -> Result<Option<BinaryFormat>, SinkError> {
         let sql = self.session.sql();
-        let format = (|| sql.binary_format())
+        let ask = || async {
+            let format = sql.binary_format().await?;
+            account::wrong_parameters(&sql).await.map(|wrong| wrong.map_or(Ok(format), Err))
+        };
+        let format = ask
             .retry(retry_policy())
             .when(|error| error.remedy() == Remedy::Retry && !self.input.is_finite())
             .notify(|error, _| {
@@ -112,8 +130,17 @@ impl Sink {
                     .publish(Snapshot { source_trouble: Some(error.to_string()), ..Snapshot::default() });
             });
         tokio::select! {
-            format = format => format.map(Some),
+            format = format => Ok(Some(format??)),
             _ = self.messages.recv() => Ok(None),
+        }
+    }
+}
+
+async fn watch_binary_format(session: &Session, at_start: BinaryFormat, interval: Duration) -> SinkError {
+    loop {
+        tokio::time::sleep(interval).await;
+        if session.sql().binary_format().await.is_ok_and(|format| format != at_start) {
+            return SinkError::BinaryFormatChanged;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The operations on a table, and what this process remembers between them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use snowsink_model::{Column, Key, Shape, meta};
@@ -10,7 +10,7 @@ use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
 use crate::doubt::Doubt;
 use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
 use crate::observe::{Changelog, Derived, Execute, Kind, Observer};
-use crate::plan::{self, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, NewRows, Step};
+use crate::plan::{self, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, NewRows, Step, options};
 use crate::settings::Schedule;
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
@@ -18,6 +18,9 @@ use snowsink_snowflake::{ObjectName, SqlClient};
 
 /// A stream with changes is merged this long before it would go stale, whatever the schedule.
 const STALENESS_MARGIN_MS: i64 = 12 * 3_600_000;
+
+const REJECTED_ROWS_STOP: &str = "unless its owner has set ERROR_LOGGING, a rejected row stops its partition";
+const LONG_STOP_REBUILDS: &str = "a table whose refreshes stop for longer than the retention is rebuilt";
 
 /// Keeps tables' objects as they are wanted. Calls for one table take turns; other tables never wait for it,
 /// except that there is one [`rebuild`](Self::rebuild) at a time.
@@ -42,8 +45,12 @@ struct Memory {
     source: Source,
     /// This process made `T` before there were rows for it.
     awaits_first_rows: bool,
+    /// This process made a stream with initial rows, which Snowflake may not signal.
+    owes_merge: bool,
     /// Tells a clash where the pipe is not ours, and so records no topic.
     topic: Option<String>,
+    /// Statements for the changelog's options that are not worth sending again.
+    tried: HashSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -162,6 +169,9 @@ impl<S: Execute> Ddl<S> {
             let first = lock(&table.memory).topic.get_or_insert_with(|| topic.into()).clone();
             plan::check_topic(spec, Some(&first), topic)?;
         }
+        if let Some(changelog) = &settled.objects.changelog {
+            self.try_once(spec, options::error_logging(spec, changelog), REJECTED_ROWS_STOP).await?;
+        }
         let mut columns =
             settled.objects.changelog.as_ref().map(|it| it.source_columns()).unwrap_or_default();
         // Under another owner these are left to schema evolution.
@@ -169,6 +179,49 @@ impl<S: Execute> Ddl<S> {
             shape.columns.iter().filter(|new| !columns.iter().any(|c| c.name == new.name)).collect();
         columns.extend(unknown.into_iter().cloned());
         Ok(Ensured { columns, health: health(&settled) })
+    }
+
+    /// Whether rows of `shape`, which was just ensured, may have a column that is younger than the pipe.
+    pub fn has_late_columns(&self, spec: &TableSpec, shape: &Shape) -> bool {
+        lock(&self.table(spec).memory).settled.as_ref().is_none_or(|settled| {
+            let known = settled.objects.changelog.iter().flat_map(|it| &it.columns);
+            let known: HashSet<_> = known.map(|column| column.name()).collect();
+            !settled.objects.pipe_has_all_columns()
+                || shape.columns.iter().any(|it| !known.contains(&*it.name))
+        })
+    }
+
+    /// Whether the step ran. A refusal is logged with what follows from it.
+    async fn try_once(
+        &self,
+        spec: &TableSpec,
+        step: Option<Step>,
+        otherwise: &str,
+    ) -> Result<bool, DdlError> {
+        let table = self.table(spec);
+        let Some(step) = step.filter(|step| !lock(&table.memory).tried.contains(&step.sql)) else {
+            return Ok(false);
+        };
+        let has_run = match self.observer(spec).apply(&step).await {
+            Ok(()) => true,
+            Err(error) if error.sql_code().is_none() => return Err(error),
+            Err(error) => {
+                tracing::warn!("{error}; {otherwise}");
+                false
+            }
+        };
+        lock(&table.memory).tried.insert(step.sql);
+        Ok(has_run)
+    }
+
+    /// Why the retention of the changelog, or else of its schema, is too short for the lag. Changes nothing.
+    pub async fn retention_problem(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
+        let observer = self.observer(spec);
+        let (days, owner) = match observer.changelog_objects(None).await?.changelog {
+            Some(changelog) => (changelog.retention_days, format!("TABLE {}", spec.changelog())),
+            None => (observer.retention_of_schema().await?, format!("SCHEMA {}", spec.table.quoted_schema())),
+        };
+        Ok(days.and_then(|days| options::lag_beyond_retention(spec, days, &owner)))
     }
 
     /// Makes the next call look at Snowflake again.
@@ -182,12 +235,21 @@ impl<S: Execute> Ddl<S> {
         let mut health = health(&settled);
         let resumed = settled.last_failure.as_ref().map(|it| format!("it was suspended after this: {it}"));
         health.problem = health.problem.or(resumed);
+        if let Some(changelog @ Changelog { retention_days: Some(days), .. }) = &settled.objects.changelog
+            && !self.try_once(spec, options::retention(spec, changelog), LONG_STOP_REBUILDS).await?
+        {
+            let owner = format!("TABLE {}", spec.changelog());
+            health.problem = health.problem.or(options::lag_beyond_retention(spec, *days, &owner));
+        }
         if let (Some(stream), None) = (&settled.derived.stream, &settled.failures[CURRENT])
             && !stream.is_stale
         {
             let is_urgent = stream.stale_after_ms.is_some_and(|ms| ms < now_ms() + STALENESS_MARGIN_MS);
             let kept_fresh = match self.observer(spec).stream_has_data().await {
                 Ok(true) if is_urgent => self.refresh(spec).await,
+                Ok(false) if spec.mode() == CurrentMode::Task && self.owes_merge(spec) => {
+                    self.refresh(spec).await
+                }
                 outcome => outcome.map(drop),
             };
             health.problem = health.problem.or(kept_fresh.err().map(|error| error.to_string()));
@@ -245,7 +307,7 @@ impl<S: Execute> Ddl<S> {
         let observer = self.observer(spec);
         let is_sound = lock(&self.table(spec).memory).settled.as_ref().is_some_and(|it| !it.rebuild_is_due);
         // An error here means a missing or stale stream, which the merge repairs.
-        if is_sound && matches!(observer.stream_has_data().await, Ok(false)) {
+        if is_sound && !self.owes_merge(spec) && matches!(observer.stream_has_data().await, Ok(false)) {
             return Ok(false);
         }
         if observer.stream().await?.is_some_and(|stream| stream.is_held(now_ms())) {
@@ -365,6 +427,10 @@ impl<S: Execute> Ddl<S> {
         Ok(())
     }
 
+    fn owes_merge(&self, spec: &TableSpec) -> bool {
+        lock(&self.table(spec).memory).owes_merge
+    }
+
     /// Returns whether anything was refreshed or merged.
     async fn bring_up_to_date(&self, spec: &TableSpec, context: Context) -> Result<bool, DdlError> {
         let (table, observer) = (self.table(spec), self.observer(spec));
@@ -383,10 +449,12 @@ impl<S: Execute> Ddl<S> {
             }
             // A new stream first returns only the rows that were there when it was made, so it takes two merges.
             for _ in 0..2 {
-                if !(spec.mode().has_stream() && is_sound(CURRENT) && observer.stream_has_data().await?) {
+                let can_merge = spec.mode().has_stream() && is_sound(CURRENT);
+                if !(can_merge && (self.owes_merge(spec) || observer.stream_has_data().await?)) {
                     break;
                 }
                 observer.run(format!("merge into {}", spec.table), &model.merge_stream()).await?;
+                lock(&table.memory).owes_merge = false;
                 has_acted = true;
             }
             // A rule that came while the merge was on its way may have come with rows that it took.
@@ -418,6 +486,7 @@ impl<S: Execute> Ddl<S> {
         let mut memory = lock(&table.memory);
         memory.source = settled.source.clone();
         memory.awaits_first_rows |= settled.is_new;
+        memory.owes_merge |= settled.has_initial_rows;
         memory.settled = Some(settled.clone());
         Ok(settled)
     }

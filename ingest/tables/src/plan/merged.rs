@@ -107,7 +107,8 @@ impl Planner<'_> {
             spec.changelog(),
             ObjectComment::Stream(comment::Stream { build, held_until_ms: None }).clause(),
         );
-        steps.push(Step::new(format!("create the stream {stream}"), sql));
+        let has_initial_rows = !self.changelog.is_empty;
+        steps.push(Step { has_initial_rows, ..Step::new(format!("create the stream {stream}"), sql) });
         if is_task {
             steps.extend(self.task(false)?);
         }
