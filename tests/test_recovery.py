@@ -316,3 +316,9 @@ def test_a_restart_with_the_same_settings_replaces_nothing(rig):
     assert "WARN" not in rig.once(dynamic)
     assert {sql.split()[0] for sql in rig.emulator.statements()[before:]} <= {"SHOW", "DESCRIBE", "SELECT"}
     rig.assert_exact()
+
+
+def test_a_binary_format_that_changes_under_a_running_sink_ends_it(rig):
+    sink = streaming(rig, 1, {"tuning": {"check_interval_seconds": 1}})
+    rig.emulator.admin("ALTER ACCOUNT SET BINARY_INPUT_FORMAT = 'BASE64'")
+    assert sink.wait() == 1 and "BINARY_INPUT_FORMAT was changed" in sink.log

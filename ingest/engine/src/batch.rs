@@ -59,7 +59,7 @@ impl Default for ReadPlan {
 /// From the reader. After any but `Batch`, nothing more comes.
 #[derive(Debug)]
 pub enum Report {
-    Batch(EncodedBatch),
+    Batch(Box<EncodedBatch>),
     /// The end of a finite run, or the answer to `Action::FinishReading`.
     Ended,
     /// Kafka does not have the offset that comes next.

@@ -328,7 +328,7 @@ fn a_pinned_format_refuses_the_other() {
 
     let mut sink = Sink::new("format = \"json\"\nkey = [\"id\"]");
     assert!(sink.refusal("", &avro).ends_with(r#"the table has format = "json""#));
-    assert_eq!(sink.push(&(1u64 << 40).to_be_bytes(), json), 1);
+    assert_eq!(sink.push((1u64 << 40).to_be_bytes(), json), 1);
 }
 
 #[test]

@@ -70,12 +70,23 @@ fn classify<'a>(method: &Method, segments: &[&'a str]) -> Option<(Route, Vec<&'a
         ("POST", ["api", "v2", "statements"]) => (Route::Sql, vec![]),
         ("GET", &["api", "v2", "statements", handle]) => (Route::Poll, vec![handle]),
         ("POST", &["api", "v2", "statements", handle, "cancel"]) => (Route::Cancel, vec![handle]),
-        ("POST", ["v2", "streaming", "data", path @ ..]) => match *path {
-            ["databases", db, "schemas", schema, "pipes", pipe, "channels", channel, "rows"] => {
-                (Route::Append, vec![db, schema, pipe, channel])
-            }
-            _ => return None,
-        },
+        (
+            "POST",
+            &[
+                "v2",
+                "streaming",
+                "data",
+                "databases",
+                db,
+                "schemas",
+                schema,
+                "pipes",
+                pipe,
+                "channels",
+                channel,
+                "rows",
+            ],
+        ) => (Route::Append, vec![db, schema, pipe, channel]),
         (method, &["v2", "streaming", "databases", db, "schemas", schema, "pipes", pipe, ref rest @ ..]) => {
             match (method, rest, pipe.rsplit_once(':')) {
                 ("PUT", &["channels", channel], _) => (Route::Open, vec![db, schema, pipe, channel]),

@@ -79,7 +79,7 @@ impl Account {
                 table.table()?.rewritten > dynamic.cursor || self.count_rows(table.id, dynamic.cursor)? > 0;
         }
         let (dml, footprint) = self.compile_refresh(object)?;
-        if !changed && !(dynamic.custom && self.has(Quirk::IdleRefreshRuns)) {
+        if !(changed || dynamic.custom && self.has(Quirk::IdleRefreshRuns)) {
             run.action = "NO_DATA".into();
             return Ok(());
         }

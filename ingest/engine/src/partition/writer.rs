@@ -349,7 +349,7 @@ impl PartitionWriter {
         let ending = match (report, &current.start.expect) {
             (Report::Batch(batch), _) => {
                 current.start.expect = None;
-                return current.push(batch, now);
+                return current.push(*batch, now);
             }
             (Report::Ended, _) => Ending::Finish,
             (Report::Stopped(reason), _) => Ending::Fail(reason),

@@ -45,7 +45,7 @@ enum BatchError {
     #[error(transparent)]
     Encode(#[from] EncodeError),
     #[error("{}", .0.reason)]
-    TooLarge(DeadLetter),
+    TooLarge(Box<DeadLetter>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -329,7 +329,7 @@ offset - 1
         self.records.drain(..self.records.len().saturating_sub(1));
         let flow = if encoded.is_ok() { Flow::Go } else { Flow::Done };
         context.reports.push(match encoded {
-            Ok(()) => Report::Batch(batch),
+            Ok(()) => Report::Batch(Box::new(batch)),
             Err(BatchError::TooLarge(row)) => {
                 Report::Stopped(format!("offset {}: {}", row.offset, row.reason))
             }
@@ -388,7 +388,7 @@ offset - 1
                 );
                 let letter = DeadLetter { offset: body.first_offset, reason, ..DeadLetter::default() };
                 if self.route.on_bad_record == OnBadRecord::Stop {
-                    return Err(BatchError::TooLarge(letter));
+                    return Err(BatchError::TooLarge(Box::new(letter)));
                 }
                 (stats.good, stats.bad) = (stats.good.saturating_sub(1), stats.bad + 1);
                 batch.dead_letters.push(letter);

@@ -224,7 +224,7 @@ impl<'a> Load<'a> {
         // A key that the stream has told is not an export's to change.
         let key = if self.job.planned.key == Key::Unknown { shape.key.clone() } else { Key::Unknown };
         let wanted = Shape { key, ..shape.clone() };
-        let columns = self.job.target.ensure(&self.job.route, "", &wanted, Some(0)).await?.columns;
+        let columns = self.job.target.ensure(self.job.route, "", &wanted, Some(0)).await?.columns;
         if let Some(other) =
             columns.iter().find(|it| shape.columns.iter().any(|own| own.name == it.name && own.ty != it.ty))
         {

@@ -292,7 +292,7 @@ impl Replay<'_> {
                     outcomes.extend(
                         batch.dead_letters.iter().map(|it| (it.offset, Outcome::Waiting(it.reason.clone()))),
                     );
-                    batches.push(batch);
+                    batches.push(*batch);
                 }
                 Report::Stopped(reason) => {
                     return Err(Fault::new(Remedy::Fatal, format!("{} {reason}", partition.at)));

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use super::record_batch::{self, HEADER_BYTES};
 
 /// The key of a message that holds a batch. It is random, so that no real record has it.
-pub static BATCH_KEY: LazyLock<[u8; 16]> = LazyLock::new(|| uuid::Uuid::new_v4().into_bytes());
+pub static BATCH_KEY: LazyLock<[u8; 16]> = LazyLock::new(|| fastrand::u128(..).to_be_bytes());
 
 type Pointer = *mut c_void;
 
