@@ -1,5 +1,6 @@
 //! The parts of the load test that must be fast. `scripts/bench` drives them.
 
+mod cpu;
 mod floor;
 mod produce;
 mod workers;
@@ -22,6 +23,8 @@ enum Command {
     Times(floor::Source),
     /// Compares the rate of one worker with that of two, on records in memory.
     Workers,
+    /// Times one worker from records in memory to request bodies, in CPU time.
+    Cpu(cpu::Args),
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -31,6 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Command::Compress(source) => floor::compress(&source),
         Command::Times(source) => floor::times(&source),
         Command::Workers => workers::run(),
+        Command::Cpu(args) => cpu::run(&args),
     }
 }
 
