@@ -30,14 +30,17 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let mut partitions = [const { Vec::new() }; PARTITIONS];
     for event in args.workload.templates(args.events) {
-        let hash = event.key.iter().fold(0u64, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
+        let hash =
+            event.key.iter().fold(0u64, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3));
         partitions[(hash >> 16) as usize % PARTITIONS].push(event);
     }
     let (tuning, schemas) = (Tuning::default(), avro_schemas());
     let route = Arc::new(Route::new(TableSpec::new(ObjectName::new("D", "S", "T"))));
-    let mut context = ReaderContext::new(BinaryFormat::Hex, Budget::new(tuning.memory_bytes), tuning.batch_bytes);
+    let mut context =
+        ReaderContext::new(BinaryFormat::Hex, Budget::new(tuning.memory_bytes), tuning.batch_bytes);
     let mut readers = [(); PARTITIONS].map(|()| {
-        let plan = ReadPlan { committed: vec![-1; args.channels], shards: args.channels, ..ReadPlan::default() };
+        let plan =
+            ReadPlan { committed: vec![-1; args.channels], shards: args.channels, ..ReadPlan::default() };
         Reader::new(&TopicPartition::new("orders", 0), route.clone(), plan, None, schemas.clone())
     });
     let (now, rows) = (Instant::now(), partitions.iter().map(Vec::len).sum::<usize>() as f64);

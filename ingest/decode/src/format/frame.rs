@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::json::Input;
 use super::reader::{BinaryReader, ReaderSettings};
 use super::schemas::{Schema, Schemas};
 use crate::error::{DecodeError, bad_record};
@@ -14,7 +15,7 @@ use crate::options::Format;
 pub(super) struct Frames {
     /// The latest first. They are kept here so that a record takes no lock.
     recent: Vec<(u32, Framed)>,
-    /// A JSON body joined with its registry schema.
+    /// Room to join a JSON body with its registry schema.
     with_schema: Vec<u8>,
 }
 
@@ -24,7 +25,7 @@ enum Framed {
 }
 
 pub(super) enum Body<'a> {
-    Json(&'a [u8]),
+    Json(Input<'a>),
     Binary(&'a mut dyn BinaryReader, &'a [u8]),
 }
 
@@ -37,7 +38,7 @@ impl Frames {
         schemas: &Schemas,
     ) -> Result<Body<'a>, DecodeError> {
         let ReaderSettings { part, format, .. } = *settings;
-        let [0, rest @ ..] = bytes else { return Ok(Body::Json(bytes)) };
+        let [0, rest @ ..] = bytes else { return Ok(Body::Json(Input::new(bytes))) };
         let Some((id, body)) = rest.split_first_chunk() else {
             return Err(bad_record(
                 part,
@@ -54,14 +55,8 @@ impl Frames {
         let Self { recent, with_schema } = self;
         Ok(match &mut recent[0].1 {
             Framed::Binary(reader) => Body::Binary(&mut **reader, body),
-            Framed::Json(None) => Body::Json(body),
-            Framed::Json(Some(schema)) => {
-                with_schema.clear();
-                for piece in [b"{\"schema\":", schema.as_bytes(), b",\"payload\":", body, b"}"] {
-                    with_schema.extend_from_slice(piece);
-                }
-                Body::Json(with_schema)
-            }
+            Framed::Json(None) => Body::Json(Input::new(body)),
+            Framed::Json(Some(schema)) => Body::Json(Input::registered(body, schema, with_schema)),
         })
     }
 

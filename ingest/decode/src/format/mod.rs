@@ -41,7 +41,7 @@ impl RecordReader {
             Body::Json(_) if self.settings.format == Format::Avro => {
                 Err(bad_record("value", "is not Avro with a schema id, and the table has format = \"avro\""))
             }
-            Body::Json(bytes) => self.json.value(bytes, &self.settings, values),
+            Body::Json(input) => self.json.value(input, &self.settings, values),
             Body::Binary(reader, bytes) => {
                 reader.value(bytes, values).map_err(|why| bad_record("value", why))
             }
@@ -60,8 +60,8 @@ impl RecordReader {
             return Ok(ReadKey::Record(RecordKey::Opaque));
         }
         match self.frames.open(bytes, &self.settings, schemas)? {
-            Body::Json(bytes) => Ok(match self.json.key(bytes, &self.settings, values) {
-                RecordKey::Opaque => ReadKey::Single(bytes),
+            Body::Json(mut input) => Ok(match self.json.key(&mut input, &self.settings, values) {
+                RecordKey::Opaque => ReadKey::Single(input.whole()),
                 key => ReadKey::Record(key),
             }),
             Body::Binary(reader, bytes) => reader.key(bytes, values).map_err(|why| bad_record("key", why)),

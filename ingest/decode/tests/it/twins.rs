@@ -1,8 +1,8 @@
 //! The fast paths against their plain twins, on real records with bytes changed at random.
 
 use fastrand::Rng;
-use snowsink_decode::Schemas;
 use snowsink_decode::fuzzing::{self, Twins};
+use snowsink_decode::{Registered, Schemas};
 
 use crate::avro_support::{avro_events, registry_of};
 use crate::support::*;
@@ -166,4 +166,36 @@ fn the_scanner_agrees_with_serde_json() {
     }
     fuzzing::scanner(&(0..=255).collect::<Vec<u8>>());
     fuzzing::records(b"{\"id\":1}\t{\"op\":\"c\",\"after\":{\"id\":1}}\n\xff\n{\"id\":1}\t", options(""));
+}
+
+#[test]
+fn a_registry_s_json_schema_is_read_alike_apart_from_its_record_and_joined_to_it() {
+    let row = r#"{"type":"object","connect.index":0,"properties":{
+        "id":{"type":"integer","connect.index":0,"connect.type":"int64"},
+        "day":{"type":"integer","title":"io.debezium.time.Date","connect.index":1,"connect.type":"int32"}}}"#;
+    let envelope = format!(
+        r#"{{"type":"object","properties":{{"before":{row},"after":{row},"op":{{"type":"string","connect.index":2}}}}}}"#
+    );
+    let schemas = Schemas::default();
+    for (id, schema) in [(1, row), (2, &envelope), (3, &envelope)] {
+        schemas.insert(id, Registered::new("JSON", schema));
+    }
+    let framed = |id: u8, json: &[u8]| [&[0, 0, 0, 0, id], json].concat();
+    let key = r#"{"id":1,"day":2}"#;
+    let value = format!(
+        r#"{{"before":null,"after":{key},"op":"c","source":{{"lsn":26373760}},"ts_ms":1798172856860}}"#
+    );
+    let (rng, mut twins, mut landed) = (&mut Rng::with_seed(1), Twins::new(options(""), &schemas), 0);
+    for id in [2, 3].repeat(50) {
+        assert_eq!(twins.push(Some(&framed(1, key.as_bytes())), Some(&framed(id, value.as_bytes()))), Ok(1));
+    }
+    assert_eq!(twins.unpredicted(), 1);
+    assert!(twins.push(None, Some(&framed(2, format!("{value}}}").as_bytes()))).is_err());
+    for _ in 0..2000 {
+        let (key, value) = (framed(1, &mutate(rng, key)), mutate(rng, &value));
+        let value = if rng.u8(..8) == 0 { value } else { framed(rng.u8(1..=3), &value) };
+        landed += twins.push(Some(&key), Some(&value)).unwrap_or(0);
+    }
+    twins.finish();
+    assert!(landed > 200, "{landed}");
 }

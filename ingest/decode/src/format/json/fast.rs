@@ -1,6 +1,9 @@
 //! The fast reader, for records like earlier ones. It compares the schema's bytes without parsing them, checks each expected name
 //! with one comparison, and allocates nothing. `None` hands the record to the plain reader.
 
+use std::sync::Arc;
+
+use super::input::Input;
 use super::template::{Found, NULL, Name, Object, Template};
 use crate::envelope::{self, MemberKind, Role, Structure};
 use crate::format::reader::Values;
@@ -14,24 +17,28 @@ use crate::value::Value;
 pub(super) fn read<'a>(
     template: &mut Template,
     envelopes: bool,
-    bytes: &'a [u8],
+    input: &Input<'a>,
     values: &mut Values<'a>,
 ) -> Option<Found> {
-    let is_wrapped = !template.head.is_empty();
-    if is_wrapped && template.schema.start == 0 {
-        return None;
-    }
-    // To compare with nothing is not free: `memcmp` may still load from the empty string's dangling address.
-    let payload = if is_wrapped { bytes.strip_prefix(template.head.as_bytes())? } else { bytes };
+    let has_schema = !template.head.is_empty();
+    let (payload, is_wrapped) = match (&template.registered, input.registered) {
+        (Some(known), Some(schema)) if Arc::ptr_eq(known, schema) || known == schema => (input.bytes, false),
+        // To compare with nothing is not free: `memcmp` may still load from the empty string's dangling address.
+        (None, None) if !has_schema => (input.bytes, false),
+        (None, None) if template.schema.start > 0 => {
+            (input.bytes.strip_prefix(template.head.as_bytes())?, true)
+        }
+        _ => return None,
+    };
     let text = simdutf8::basic::from_utf8(payload).ok()?;
-    let body = Body { text, is_wrapped };
+    let body = Body { text, has_schema, is_wrapped };
     match template.structure {
         Structure::Nested(_) => nested(template, body, values),
         Structure::Control => body.ends_at(json_text::value(text, 0, 1)?.1).then_some(Found::Control),
         Structure::Bare => {
             let end = row(&mut template.row, text, 0, body.depth(), &mut values.after)?;
             let row = Row { layout: &template.row.layout, values: &values.after };
-            let may_be_more = !is_wrapped
+            let may_be_more = !has_schema
                 && template.row.may_be_envelope
                 && (row.get("payload") != Value::Absent && row.get("schema") != Value::Absent
                     || envelope::recognise("", envelopes, &|name| MemberKind::of(row.get(name)))
@@ -45,13 +52,15 @@ pub(super) fn read<'a>(
 #[derive(Clone, Copy)]
 struct Body<'a> {
     text: &'a str,
+    has_schema: bool,
+    /// Whether the schema is in the record, whose last brace then follows the payload.
     is_wrapped: bool,
 }
 
 impl Body<'_> {
-    /// How many objects the payload's members are in.
+    /// How many objects the plain reader finds the payload's members in.
     fn depth(self) -> usize {
-        1 + usize::from(self.is_wrapped)
+        1 + usize::from(self.has_schema)
     }
 
     #[inline]
@@ -163,7 +172,7 @@ impl Cursor {
     }
 
     /// Reads members for as long as they are the common sort: the expected name, no white space, and a string,
-    /// a word or a whole number. Returns whether the object has ended.
+    /// a word or a number of 1 or more. Returns whether the object has ended.
     #[inline(never)]
     fn run<'a>(&mut self, names: &[Name], text: &'a str, values: &mut [Value<'a>]) -> bool {
         let (bytes, values) = (text.as_bytes(), &mut values[..names.len()]);
@@ -210,7 +219,13 @@ impl Cursor {
                     start + 4
                 }
                 [b'1'..=b'9', block @ .., _] => {
-                    let end = start + 1 + simd::digits(block).trailing_ones() as usize;
+                    let digits = u64::from(simd::digits(block));
+                    let whole = digits.trailing_ones() as usize;
+                    let fraction = (digits >> (whole + 1)).trailing_ones() as usize;
+                    let mut end = start + 1 + whole;
+                    if bytes[end] == b'.' && fraction > 0 {
+                        end += 1 + fraction;
+                    }
                     if !matches!(bytes[end], b',' | b'}') {
                         break false;
                     }

@@ -4,12 +4,14 @@
 //! records that a template predicts, and declines all else, errors included.
 
 mod fast;
+mod input;
 pub(super) mod json_schema;
 mod plain;
 mod schema;
 mod tail;
 mod template;
 
+pub(crate) use self::input::Input;
 use self::template::{Found, Templates};
 use super::reader::{ReaderSettings, Values};
 use crate::envelope::Message;
@@ -29,11 +31,11 @@ impl Reader {
     #[inline]
     pub fn value<'a, 'b>(
         &'b mut self,
-        bytes: &'a [u8],
+        mut input: Input<'a>,
         settings: &ReaderSettings,
         values: &'b mut Values<'a>,
     ) -> Result<Message<'b>, DecodeError> {
-        let found = self.read(bytes, settings, values).map_err(|why| bad_record("value", why))?;
+        let found = self.read(&mut input, settings, values).map_err(|why| bad_record("value", why))?;
         Ok(match found {
             Found::Null => Message::Tombstone,
             Found::Control => Message::Control,
@@ -52,15 +54,15 @@ impl Reader {
     #[inline]
     pub fn key<'a, 'b>(
         &'b mut self,
-        bytes: &'a [u8],
+        input: &mut Input<'a>,
         settings: &ReaderSettings,
         values: &'b mut Values<'a>,
     ) -> RecordKey<'b> {
-        let mut found = self.read(bytes, settings, values);
+        let mut found = self.read(input, settings, values);
         // A key is the fields that this record has, not all that earlier ones had.
         if found == Ok(Found::Bare) && values.after.iter().any(|value| matches!(value, Value::Absent)) {
             self.templates.recent.remove(0);
-            found = self.read(bytes, settings, values);
+            found = self.read(input, settings, values);
         }
         match found {
             Ok(Found::Bare) if !values.after.is_empty() => {
@@ -85,14 +87,14 @@ impl Reader {
     #[inline]
     fn read<'a>(
         &mut self,
-        bytes: &'a [u8],
+        input: &mut Input<'a>,
         settings: &ReaderSettings,
         values: &mut Values<'a>,
     ) -> Result<Found, Malformed> {
         if settings.fast_paths {
             for at in 0..self.templates.recent.len() {
                 if let Some(found) =
-                    fast::read(&mut self.templates.recent[at], settings.envelopes, bytes, values)
+                    fast::read(&mut self.templates.recent[at], settings.envelopes, input, values)
                 {
                     if at > 0 {
                         self.templates.recent[..=at].rotate_right(1);
@@ -102,6 +104,6 @@ impl Reader {
             }
         }
         self.unpredicted += 1;
-        plain::read(&mut self.templates, settings.envelopes, bytes, values)
+        plain::read(&mut self.templates, settings.envelopes, input, values)
     }
 }

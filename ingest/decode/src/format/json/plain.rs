@@ -3,6 +3,7 @@
 
 use serde_json::value::RawValue;
 
+use super::input::Input;
 use super::schema;
 use super::template::{Found, Object, Template, Templates};
 use crate::envelope::{self, MemberKind, NestedEnvelope, Role, Structure};
@@ -18,10 +19,10 @@ use crate::value::Value;
 pub(super) fn read<'a>(
     templates: &mut Templates,
     envelopes: bool,
-    bytes: &'a [u8],
+    input: &mut Input<'a>,
     values: &mut Values<'a>,
 ) -> Result<Found, Malformed> {
-    let whole = str::from_utf8(bytes)
+    let whole = str::from_utf8(input.whole())
         .map_err(|error| format!("is not JSON: byte {} is not UTF-8", error.valid_up_to()))?;
     let text = whole.strip_prefix('\u{feff}').unwrap_or(whole);
     if json_text::nests_too_deeply(text) {
@@ -40,8 +41,12 @@ pub(super) fn read<'a>(
     };
     match schema {
         Some((schema, payload)) => {
-            let find = |template: &Template| template.head[template.schema.clone()] == *schema;
+            let find = |template: &Template| {
+                template.head[template.schema.clone()] == *schema
+                    && template.registered.is_some() == input.registered.is_some()
+            };
             let template = templates.bring_forward(find, || schema::template(schema, envelopes))?;
+            template.registered = input.registered.cloned();
             let offset = |part: &str| part.as_ptr().addr() - whole.as_ptr().addr();
             (template.head, template.schema) = match offset(schema) < offset(payload) {
                 true => (whole[..offset(payload)].into(), offset(schema)..offset(schema) + schema.len()),

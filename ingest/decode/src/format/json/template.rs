@@ -1,6 +1,7 @@
 //! What earlier records looked like: their schema's bytes, and the names in each object in their order.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::tail::TailPattern;
 use crate::envelope::{self, NestedEnvelope, Role, Structure};
@@ -41,6 +42,8 @@ pub(super) struct Template {
     /// All that comes before the payload, if the schema does. Else only the schema, if there is one.
     pub head: String,
     pub schema: Range<usize>,
+    /// The schema, if it is a registry's. The records are then only their payloads.
+    pub registered: Option<Arc<str>>,
     pub structure: Structure,
     /// Whether the images are called `before` and `after`, which the fast reader compares as constants.
     pub has_usual_images: bool,
