@@ -18,8 +18,6 @@ use crate::value::Value;
 #[derive(Clone, Copy)]
 pub(super) struct FastPath {
     conversion: Conversion,
-    /// Whether a null leaves nothing to do.
-    skips_null: bool,
     field: u32,
     builder: u32,
     label: ShortLabel,
@@ -68,15 +66,9 @@ pub(super) struct Target<'a> {
 impl FastPath {
     /// Without a schema it serves values of `class`, once they have a column.
     pub fn new(slot: &Slot, class: Class, builders: &[Builder]) -> Self {
-        let none = Self {
-            conversion: Conversion::None,
-            skips_null: false,
-            field: u32::MAX,
-            builder: 0,
-            label: ShortLabel::NONE,
-        };
+        let none =
+            Self { conversion: Conversion::None, field: u32::MAX, builder: 0, label: ShortLabel::NONE };
         let &[field] = slot.fields.as_slice() else { return none };
-        let none = Self { skips_null: !slot.is_key && !slot.is_required, field: field as u32, ..none };
         let label = slot.hash_label.as_ref().and_then(|label| label.short());
         let (Some(label), Some(builder), None) = (label, slot.builders[class as usize], &slot.transform)
         else {
@@ -109,16 +101,10 @@ impl FastPath {
             _ => return none,
         };
         if builders[builder as usize].takes_any(ty) {
-            Self { conversion, builder, label, ..none }
+            Self { conversion, field: field as u32, builder, label }
         } else {
             none
         }
-    }
-
-    /// Whether the field has a null that leaves nothing to do.
-    #[inline(always)]
-    pub fn skips(&self, values: &[Value<'_>]) -> bool {
-        values.get(self.field as usize).is_some_and(Value::is_null) && self.skips_null
     }
 
     #[inline(always)]
@@ -188,25 +174,48 @@ impl FastPath {
     }
 }
 
-/// Takes fast paths until one declines, and counts them.
+/// The field whose null leaves the slot nothing to do, or else no field.
+pub(super) fn optional_field(slot: &Slot) -> u32 {
+    match *slot.fields.as_slice() {
+        [field] if !slot.is_key && !slot.is_required => field as u32,
+        _ => u32::MAX,
+    }
+}
+
+/// The slots that have something to do. There is no branch, since nulls come and go from row to row.
+#[inline(always)]
+pub(super) fn busy_slots<'a>(
+    optional_fields: &[u32],
+    values: &[Value<'_>],
+    room: &'a mut Vec<u32>,
+) -> &'a [u32] {
+    room.resize(optional_fields.len(), 0);
+    let (slots, mut count) = (room.as_mut_slice(), 0);
+    for (slot, field) in (0..).zip(optional_fields) {
+        slots[count] = slot;
+        count += usize::from(!values.get(*field as usize).is_some_and(Value::is_null));
+    }
+    &slots[..count]
+}
+
+/// Takes the fast paths of `slots` until one declines, and counts them.
 #[inline(never)]
 pub(super) fn run(
     fast_paths: &[FastPath],
+    slots: &[u32],
     values: &[Value<'_>],
     target: &mut Target<'_>,
     upcoming: &mut Prefetch,
 ) -> usize {
-    for (taken, fast_path) in fast_paths.iter().enumerate() {
+    for (taken, slot) in slots.iter().enumerate() {
+        let fast_path = &fast_paths[*slot as usize];
         let Some(value) = values.get(fast_path.field as usize) else { return taken };
-        if value.is_null() && fast_path.skips_null {
-            continue;
-        }
         upcoming.step();
         if fast_path.take(value, target).is_none() {
             return taken;
         }
     }
-    fast_paths.len()
+    slots.len()
 }
 
 #[inline(always)]

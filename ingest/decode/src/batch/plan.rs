@@ -5,7 +5,7 @@ use std::sync::Arc;
 use snowsink_model::{Column, Key, meta};
 
 use super::columns::Columns;
-use super::fast_path::FastPath;
+use super::fast_path::{self, FastPath};
 use super::schema_id::PlanSchema;
 use super::slot::{Class, Slot, clash};
 use crate::envelope::Form;
@@ -22,6 +22,7 @@ pub(crate) struct Plan {
     pub slots: Vec<Slot>,
     /// One for each slot.
     pub(super) fast_paths: Vec<FastPath>,
+    pub(super) optional_fields: Vec<u32>,
     pub filters: Vec<BoundCondition>,
     pub key: Arc<Key>,
     pub is_keyless: bool,
@@ -79,6 +80,7 @@ impl Compiler<'_> {
                 .iter()
                 .map(|slot| FastPath::new(slot, Class::Text, &columns.builders))
                 .collect(),
+            optional_fields: slots.iter().map(fast_path::optional_field).collect(),
             filters: conditions
                 .map(|it| BoundCondition { condition: it.clone(), path: self.field_path(&it.path) })
                 .collect(),

@@ -132,6 +132,7 @@ struct RowBuffers {
     converter: Converter,
     mapping: Buffers,
     scratch: fast_path::Scratch,
+    busy_slots: Vec<u32>,
     hash: RowHash,
     json_columns: JsonColumns,
 }
@@ -161,7 +162,7 @@ impl OpenBatch {
         context: &Context<'_>,
     ) -> Result<(), DecodeError> {
         let Self { columns, totals, open, .. } = self;
-        let RowBuffers { converter, mapping, scratch, hash, json_columns } =
+        let RowBuffers { converter, mapping, scratch, busy_slots, hash, json_columns } =
             &mut **open.get_or_insert_default();
         let row = totals.rows;
         hash.begin();
@@ -169,22 +170,18 @@ impl OpenBatch {
         json_columns.rescued.clear();
         json_columns.before.clear();
 
-        self.upcoming.spread(plan.slots.len());
+        let mut busy = fast_path::busy_slots(&plan.optional_fields, new.values, busy_slots);
+        self.upcoming.spread(busy.len());
         let Context { placeholder, record, .. } = *context;
-        let mut at = 0;
         loop {
             if self.uses_fast_paths && !new.key_only {
                 let builders = &mut columns.builders;
                 let target = &mut Target { row, builders, hash, scratch, placeholder, record };
-                at += fast_path::run(&plan.fast_paths[at..], new.values, target, &mut self.upcoming);
+                busy =
+                    &busy[fast_path::run(&plan.fast_paths, busy, new.values, target, &mut self.upcoming)..];
             }
-            let (Some(slot), Some(fast_path)) = (plan.slots.get_mut(at), plan.fast_paths.get_mut(at)) else {
-                break;
-            };
-            at += 1;
-            if fast_path.skips(new.values) {
-                continue;
-            }
+            let Some(at) = busy.split_off_first().map(|at| *at as usize) else { break };
+            let (slot, fast_path) = (&mut plan.slots[at], &mut plan.fast_paths[at]);
             let value = fetch(slot, new.values, context)?;
             if new.key_only && !slot.is_key {
                 continue;
@@ -209,7 +206,7 @@ impl OpenBatch {
                 self.met_placeholder |= datum == Datum::Unchanged;
                 json_columns.no_value(slot, datum, new.op, columns, &mut totals.counts)?;
                 self.traits.null_keys |= slot.is_key;
-                self.unsent.extend((datum == Datum::Unchanged).then_some((at - 1, new.op)));
+                self.unsent.extend((datum == Datum::Unchanged).then_some((at, new.op)));
             }
         }
         if let (true, Some(member)) = (context.hashes_member, context.record_meta.member) {
