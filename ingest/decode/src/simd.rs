@@ -103,10 +103,44 @@ pub(crate) fn digits(block: &[u8; BLOCK]) -> u32 {
 }
 
 #[inline(always)]
-pub(crate) fn equal(left: &[u8; BLOCK], right: &[u8; BLOCK]) -> u32 {
+pub fn equal(left: &[u8; BLOCK], right: &[u8; BLOCK]) -> u32 {
     let half =
         |at: usize| Lanes::load(&left.as_chunks().0[at]).equal(Lanes::load(&right.as_chunks().0[at])).bits();
     half(0) | half(1) << 16
+}
+
+/// The last of each run of bytes that part words, in prose, addresses and JSON.
+#[inline(always)]
+pub fn word_gaps(block: &[u8; BLOCK]) -> u32 {
+    let gaps = select(block, |half| {
+        let is = |byte: u8| half.equal(Lanes::splat(byte));
+        is(b' ').or(is(b'@')).or(is(b',')).or(is(b':'))
+    });
+    gaps & !(gaps >> 1)
+}
+
+/// Runs `work` as compiled for AVX2 and the bit instructions of its time, if the processor has them.
+/// That covers only what is inlined into it.
+#[inline(always)]
+pub fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt")]
+        fn run<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        static HAS_ALL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            is_x86_feature_detected!("avx2")
+                && is_x86_feature_detected!("bmi1")
+                && is_x86_feature_detected!("bmi2")
+                && is_x86_feature_detected!("lzcnt")
+        });
+        if *HAS_ALL {
+            // SAFETY: the processor has each of the features.
+            return unsafe { run(work) };
+        }
+    }
+    work()
 }
 
 /// Whether each byte is at least its lowest, and no more than its spread above that.

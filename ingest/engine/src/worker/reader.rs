@@ -41,8 +41,6 @@ impl ReaderContext {
 #[derive(Debug, thiserror::Error)]
 enum BatchError {
     #[error(transparent)]
-    Split(#[from] arrow_schema::ArrowError),
-    #[error(transparent)]
     Encode(#[from] EncodeError),
     #[error("{}", .0.reason)]
     TooLarge(DeadLetter),
@@ -355,13 +353,13 @@ offset - 1
         batch.as_of_ms =
             number(&decoded.rows, meta::SOURCE_TS_MS, last_row).and_then(|ms| ms.try_into().ok());
         let split = match &mut self.sharder {
-            Some(sharder) => sharder.split(&decoded.rows)?,
-            None => Split { parts: vec![(0, decoded.rows)], shards: 1, barrier: false },
+            Some(sharder) => sharder.split(),
+            None => Split { parts: vec![(0..=last_row as u32).collect()], shards: 1, barrier: false },
         };
         (batch.shape, batch.shards, batch.barrier) = (Some(decoded.shape), split.shards, split.barrier);
-        let now_ms = now_ms();
-        for (shard, rows) in split.parts {
-            for mut body in context.encoder.encode(&rows, now_ms)? {
+        let parts = context.encoder.encode_parts(&decoded.rows, &split.parts, now_ms())?;
+        for (shard, bodies) in parts.into_iter().enumerate() {
+            for mut body in bodies {
                 if body.bytes.len() <= MAX_BODY_BYTES {
                     stats.wire_bytes += body.bytes.len() as u64;
                     body.bytes = context.budget.charge(body.bytes);

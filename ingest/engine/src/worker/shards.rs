@@ -1,7 +1,5 @@
 //! Spreads one partition over several channels, so that each key keeps its order.
 
-use arrow_array::{BooleanArray, RecordBatch};
-use arrow_schema::ArrowError;
 use twox_hash::XxHash3_64;
 
 /// Marks a row that its channel has already.
@@ -27,7 +25,8 @@ pub struct Sharder {
 }
 
 pub struct Split {
-    pub parts: Vec<(usize, RecordBatch)>,
+    /// The rows that go to each shard, in order.
+    pub parts: Vec<Vec<u32>>,
     pub shards: usize,
     pub barrier: bool,
 }
@@ -69,27 +68,20 @@ impl Sharder {
         self.rows.extend(std::iter::repeat_n(place, rows));
     }
 
-    pub fn split(&mut self, batch: &RecordBatch) -> Result<Split, ArrowError> {
-        let select = |keep: &dyn Fn(u8) -> bool| {
-            let mask: BooleanArray = self.rows.iter().map(|shard| keep(*shard)).collect::<Vec<_>>().into();
-            arrow_select::filter::filter_record_batch(batch, &mask)
-        };
+    pub fn split(&mut self) -> Split {
         let caught_up = self.committed.iter().all(|committed| *committed < self.first_offset);
         let changes_layout = caught_up && self.committed.len() != self.wanted;
         let barrier = self.next_is_barrier || changes_layout;
-        let mut parts = if barrier {
-            vec![(0, select(&|shard| shard != COMMITTED)?)]
-        } else {
-            let part = |shard: usize| Ok((shard, select(&|row| usize::from(row) == shard)?));
-            (0..self.committed.len()).map(part).collect::<Result<_, ArrowError>>()?
-        };
-        parts.retain(|(_, part)| part.num_rows() > 0);
+        let mut parts = vec![Vec::new(); self.committed.len()];
+        for (row, &shard) in (0..).zip(&self.rows).filter(|(_, shard)| **shard != COMMITTED) {
+            parts[if barrier { 0 } else { usize::from(shard) }].push(row);
+        }
         if changes_layout {
             self.committed = vec![-1; self.wanted];
         }
         self.next_is_barrier = barrier;
         self.rows.clear();
-        Ok(Split { parts, shards: self.committed.len(), barrier })
+        Split { parts, shards: self.committed.len(), barrier }
     }
 
     /// The last split came to at least one request. Until one does, batches stay barriers.

@@ -1,5 +1,6 @@
 //! A batch's columns, resolved once, and the loop that writes them row by row.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
@@ -10,19 +11,19 @@ use arrow_array::types::{
 use arrow_array::{Array, RecordBatch};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, Field, TimeUnit};
-use snowsink_decode::meta;
-use snowsink_decode::simd::next_special;
+use snowsink_decode::{meta, simd};
 
 use super::error::EncodeError;
 use super::scalar;
 use super::text::{BLOCK, Text};
 use crate::sql::BinaryFormat;
 
-/// How far one search for bytes that need an escape runs ahead in a column's buffer.
-const SEARCH_AHEAD_BYTES: usize = 4096;
-
 /// More than any number, date or time takes, and than a store writes beyond a string.
 const MAX_SCALAR_BYTES: usize = 64;
+
+/// The widths of the copies of text, which make no branch on its length. With a key and an end they fit a `Scalar`.
+const SHORT_TEXT: usize = 64;
+const LONG_TEXT: usize = 192;
 
 /// Writes each row as `{`, then `"KEY":value,` for each column that varies, then the tail.
 pub struct RowWriter<'a> {
@@ -47,7 +48,7 @@ impl<'a> RowWriter<'a> {
             if array.logical_null_count() == array.len() || field.name() == meta::SNOWFLAKE_TS_MS {
                 continue;
             }
-            let mut column = Column::new(field, array, binary)?;
+            let column = Column::new(field, array, columns.len() as u16, binary)?;
             if column.is_constant() {
                 constants.reserve(column.room() + scalar::ROOM);
                 tail_value_bytes += column.write(0, &mut constants, column.room())?;
@@ -64,23 +65,35 @@ impl<'a> RowWriter<'a> {
         Ok(Self { columns, filled, words, tail, tail_value_bytes: tail_value_bytes + now.len(), row_room })
     }
 
-    /// Returns how many of the bytes written are values. Rows must come in order.
-    pub fn write(&mut self, rows: Range<usize>, text: &mut Text) -> Result<usize, EncodeError> {
-        let mut value_bytes = rows.len() * self.tail_value_bytes;
-        for row in rows {
-            text.reserve(self.row_room);
-            text.fixed(b"{");
-            for (columns, &filled) in self.columns.chunks_mut(64).zip(&self.filled[row * self.words..]) {
-                let mut filled = filled;
-                while filled != 0 {
-                    value_bytes +=
-                        columns[filled.trailing_zeros() as usize].write(row, text, self.row_room)?;
-                    filled &= filled - 1;
+    /// Tells most tables apart, by their first columns.
+    pub fn table(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.columns.iter().take(8).for_each(|column| column.name.hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// Returns how many of the bytes written are values.
+    pub fn write(&self, rows: &[u32], text: &mut Text) -> Result<usize, EncodeError> {
+        simd::with_avx2(
+            #[inline(always)]
+            || {
+                let mut value_bytes = rows.len() * self.tail_value_bytes;
+                for row in rows.iter().map(|row| *row as usize) {
+                    text.reserve(self.row_room);
+                    text.fixed(b"{");
+                    for (columns, &filled) in self.columns.chunks(64).zip(&self.filled[row * self.words..]) {
+                        let mut filled = filled;
+                        while filled != 0 {
+                            value_bytes +=
+                                columns[filled.trailing_zeros() as usize].write(row, text, self.row_room)?;
+                            filled &= filled - 1;
+                        }
+                    }
+                    text.bytes(&self.tail);
                 }
-            }
-            text.bytes(&self.tail);
-        }
-        Ok(value_bytes)
+                Ok(value_bytes)
+            },
+        )
     }
 }
 
@@ -101,25 +114,28 @@ fn filled(columns: &[Column<'_>], rows: usize, words: usize) -> Vec<u64> {
 
 struct Column<'a> {
     name: &'a str,
-    /// `"NAME":` and the value's opening quote, and as much of that as fits a block.
-    key: Vec<u8>,
-    short_key: [u8; BLOCK],
-    key_len: usize,
+    number: u16,
+    /// `"NAME":` and the value's opening quote: up to a block in `key`, and what comes before that in `long_key`.
+    long_key: Vec<u8>,
+    key: [u8; BLOCK],
+    key_len: u8,
     /// The closing quote, the zone before it and the comma after it.
     end: [u8; 4],
-    end_len: usize,
+    end_len: u8,
     nulls: Option<&'a NullBuffer>,
     values: Values<'a>,
 }
 
+#[derive(Clone, Copy)]
 enum Values<'a> {
     Integer(&'a [i64]),
     Decimal(&'a [i128], usize),
     Float(&'a [f64]),
     Boolean(&'a BooleanBuffer),
-    /// With the place in the buffer up to which the rows to come are known to need no escape.
-    String(VarLen<'a>, usize),
-    Json(VarLen<'a>),
+    /// Text that needs no escape, or JSON. It is `Short` if most values fit one small copy.
+    Short(VarLen<'a>),
+    Long(VarLen<'a>),
+    Escaped(VarLen<'a>),
     Binary(VarLen<'a>, BinaryFormat),
     Date(&'a [i32]),
     Time(&'a [i64]),
@@ -161,10 +177,13 @@ impl<'a> Values<'a> {
             DataType::Utf8 => {
                 let strings = array.as_string::<i32>();
                 let items = VarLen { offsets: strings.value_offsets(), bytes: strings.value_data() };
-                if field.extension_type_name() == Some("arrow.json") {
-                    Self::Json(items)
+                let all = &items.bytes[items.offsets[0] as usize..items.offsets[array.len()] as usize];
+                if !is_json(field) && simd::next_special(all, 0) < all.len() {
+                    Self::Escaped(items)
+                } else if all.len() <= (array.len() - array.null_count()) * SHORT_TEXT * 3 / 4 {
+                    Self::Short(items)
                 } else {
-                    Self::String(items, 0)
+                    Self::Long(items)
                 }
             }
             DataType::Binary => {
@@ -191,18 +210,22 @@ impl<'a> Values<'a> {
 }
 
 impl<'a> Column<'a> {
-    fn new(field: &'a Field, array: &'a dyn Array, binary: BinaryFormat) -> Result<Self, EncodeError> {
+    fn new(
+        field: &'a Field,
+        array: &'a dyn Array,
+        number: u16,
+        binary: BinaryFormat,
+    ) -> Result<Self, EncodeError> {
         let name = field.name();
         let values = Values::new(field, array, binary).ok_or_else(|| EncodeError::UnsupportedType {
             column: name.clone(),
             data_type: array.data_type().to_string(),
         })?;
         let (quote, end, end_len) = match values {
-            Values::Integer(_)
-            | Values::Decimal(..)
-            | Values::Float(_)
-            | Values::Boolean(_)
-            | Values::Json(_) => ("", b",   ", 1),
+            Values::Integer(_) | Values::Decimal(..) | Values::Float(_) | Values::Boolean(_) => {
+                ("", b",   ", 1)
+            }
+            Values::Short(_) | Values::Long(_) if is_json(field) => ("", b",   ", 1),
             _ if matches!(array.data_type(), DataType::Timestamp(_, Some(_))) => ("\"", b"Z\", ", 3),
             _ => ("\"", b"\",  ", 2),
         };
@@ -210,14 +233,16 @@ impl<'a> Column<'a> {
         serde_json::to_writer(&mut key, name).expect("a string is JSON, and a Vec takes any write");
         key.push(b':');
         key.extend(quote.as_bytes());
-        let (key_len, short_key) = (key.len(), std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)));
+        let last = key.split_off(key.len().saturating_sub(BLOCK));
+        let (long_key, key_len) = (key, last.len() as u8);
+        let key = std::array::from_fn(|at| last.get(at).copied().unwrap_or(0));
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-        Ok(Self { name, key, short_key, key_len, end: *end, end_len, nulls, values })
+        Ok(Self { name, number, long_key, key, key_len, end: *end, end_len, nulls, values })
     }
 
     /// What [`write`](Self::write) needs beside the bytes of a string or binary.
     fn room(&self) -> usize {
-        self.key.len() + MAX_SCALAR_BYTES + self.end.len()
+        self.long_key.len() + BLOCK + MAX_SCALAR_BYTES + self.end.len()
     }
 
     /// Looks only at the types that metadata has, and stops at the first difference.
@@ -226,7 +251,7 @@ impl<'a> Column<'a> {
             && match self.values {
                 Values::Integer(values) => values.iter().all(|&value| value == values[0]),
                 Values::Boolean(values) => [0, values.len()].contains(&values.count_set_bits()),
-                Values::String(items, _) => {
+                Values::Short(items) | Values::Long(items) | Values::Escaped(items) => {
                     (1..items.offsets.len() - 1).all(|row| items.get(row) == items.get(0))
                 }
                 _ => false,
@@ -236,38 +261,71 @@ impl<'a> Column<'a> {
     /// Writes `"KEY":value,` and returns the value's length. `text` has [`room`](Self::room) for
     /// it, and after a string or binary has `spare` bytes of room again.
     #[inline(always)]
-    fn write(&mut self, row: usize, text: &mut Text, spare: usize) -> Result<usize, EncodeError> {
-        match self.key_len {
-            ..=BLOCK => text.store(&self.short_key, self.key_len),
-            _ => text.bytes(&self.key),
+    fn write(&self, row: usize, text: &mut Text, spare: usize) -> Result<usize, EncodeError> {
+        if !self.long_key.is_empty() {
+            text.bytes(&self.long_key);
         }
-        let start = text.len();
-        let mut in_range = true;
-        macro_rules! scalar {
-            ($($call:tt)*) => { text.scalar(#[inline(always)] |out| out.$($call)*) };
+        // The key, a short value and the end are written with one check of the room.
+        macro_rules! member {
+            ($has_words:expr, |$out:ident| $write:expr) => {{
+                let start = text.len() + usize::from(self.key_len);
+                let (is_written, len) = text.scalar(
+                    #[inline(always)]
+                    |$out| {
+                        $out.store(&self.key, self.key_len.into());
+                        let is_written = $write;
+                        let len = $out.len() - usize::from(self.key_len);
+                        $out.store(&self.end, self.end_len.into());
+                        (is_written, len)
+                    },
+                );
+                text.anchor(start, self.number, if $has_words { len } else { 0 });
+                (is_written, len)
+            }};
         }
-        match &mut self.values {
-            Values::Integer(values) => scalar!(integer(values[row])),
-            Values::Decimal(values, scale) => scalar!(decimal(values[row], *scale)),
-            Values::Float(values) => scalar!(float(values[row])),
-            Values::Boolean(values) => scalar!(boolean(values.value(row))),
-            Values::String(items, clean_end) => {
-                let value = items.range(row);
-                if value.end > *clean_end {
-                    let limit = items.bytes.len().min(value.end + SEARCH_AHEAD_BYTES);
-                    *clean_end = next_special(&items.bytes[..limit], value.start);
-                }
-                if value.end <= *clean_end {
-                    text.reserve(value.len() + spare);
-                    text.prefix(&items.bytes[value.start..], value.len());
-                } else {
-                    text.escaped(&items.bytes[value.start..], value.len(), spare);
-                }
+        macro_rules! copy {
+            ($items:expr, $width:expr) => {{
+                let value = $items.range(row);
+                let block = $items.bytes.get(value.start..).and_then(<[u8]>::first_chunk::<{ $width }>);
+                let Some(block) = block.filter(|_| value.len() <= $width) else {
+                    return self.write_long(row, text, spare);
+                };
+                text.reserve($width + spare);
+                return Ok(member!(true, |out| out.store(block, value.len())).1);
+            }};
+        }
+        let (in_range, len) = match self.values {
+            Values::Integer(values) => return Ok(member!(false, |out| out.integer(values[row])).1),
+            Values::Decimal(values, scale) => {
+                return Ok(member!(false, |out| out.decimal(values[row], scale)).1);
             }
-            Values::Json(items) => {
+            Values::Float(values) => return Ok(member!(false, |out| out.float(values[row])).1),
+            Values::Boolean(values) => return Ok(member!(false, |out| out.boolean(values.value(row))).1),
+            Values::Short(items) => copy!(items, SHORT_TEXT),
+            Values::Long(items) => copy!(items, LONG_TEXT),
+            Values::Escaped(_) | Values::Binary(..) => return self.write_long(row, text, spare),
+            Values::Date(values) => member!(false, |out| out.date(values[row].into())),
+            Values::Time(values) => member!(false, |out| out.time::<9>(values[row])),
+            Values::Millis(values) => member!(false, |out| out.timestamp::<3>(values[row])),
+            Values::Micros(values) => member!(false, |out| out.timestamp::<6>(values[row])),
+            Values::Nanos(values) => member!(false, |out| out.timestamp::<9>(values[row])),
+        };
+        if in_range { Ok(len) } else { Err(EncodeError::OutOfRange { column: self.name.to_owned() }) }
+    }
+
+    /// The rest of [`write`](Self::write) for a string or binary of any length.
+    #[inline(never)]
+    fn write_long(&self, row: usize, text: &mut Text, spare: usize) -> Result<usize, EncodeError> {
+        text.store(&self.key, self.key_len.into());
+        let start = text.len();
+        match self.values {
+            Values::Short(items) | Values::Long(items) => {
+                text.reserve(items.get(row).len() + spare);
+                text.bytes(items.get(row));
+            }
+            Values::Escaped(items) => {
                 let value = items.range(row);
-                text.reserve(value.len() + spare);
-                text.prefix(&items.bytes[value.start..], value.len());
+                text.escaped(&items.bytes[value.start..], value.len(), spare);
             }
             Values::Binary(items, format) => {
                 let value = items.get(row);
@@ -281,17 +339,15 @@ impl<'a> Column<'a> {
                     BinaryFormat::Utf8 => return Err(EncodeError::NotUtf8 { column: self.name.to_owned() }),
                 }
             }
-            Values::Date(values) => in_range = scalar!(date(values[row].into())),
-            Values::Time(values) => in_range = scalar!(time::<9>(values[row])),
-            Values::Millis(values) => in_range = scalar!(timestamp::<3>(values[row])),
-            Values::Micros(values) => in_range = scalar!(timestamp::<6>(values[row])),
-            Values::Nanos(values) => in_range = scalar!(timestamp::<9>(values[row])),
-        }
-        if !in_range {
-            return Err(EncodeError::OutOfRange { column: self.name.to_owned() });
+            _ => unreachable!("other values are short"),
         }
         let len = text.len() - start;
-        text.store(&self.end, self.end_len);
+        text.anchor(start, self.number, len);
+        text.store(&self.end, self.end_len.into());
         Ok(len)
     }
+}
+
+fn is_json(field: &Field) -> bool {
+    field.extension_type_name() == Some("arrow.json")
 }

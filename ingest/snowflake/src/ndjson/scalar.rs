@@ -5,7 +5,7 @@ use snowsink_decode::simd::{ZEROS, digits_of};
 use crate::calendar::civil_date;
 
 /// As much as a byte can count, and a store beyond that. So no store needs a check of its own.
-pub const ROOM: usize = 256 + 64;
+pub const ROOM: usize = 256 + 192;
 
 const E8: u64 = 100_000_000;
 const E19: u128 = 10_000_000_000_000_000_000;
@@ -13,7 +13,7 @@ const SECONDS_PER_DAY: i64 = 86_400;
 /// 0000-01-01 to 9999-12-31.
 const DAYS: std::ops::RangeInclusive<i64> = -719_528..=2_932_896;
 
-/// Writes one value, which is never near 256 bytes.
+/// Writes one member, of less than 256 bytes.
 pub struct Scalar<'a> {
     room: &'a mut [u8; ROOM],
     len: u8,
@@ -32,7 +32,7 @@ impl<'a> Scalar<'a> {
 
     /// Stores all of `block` and keeps its first `len` bytes.
     #[inline(always)]
-    fn store<const N: usize>(&mut self, block: &[u8; N], len: usize) {
+    pub fn store<const N: usize>(&mut self, block: &[u8; N], len: usize) {
         self.room[usize::from(self.len)..][..N].copy_from_slice(block);
         self.len += len as u8;
     }
@@ -95,6 +95,14 @@ impl<'a> Scalar<'a> {
         let magnitude = unscaled.unsigned_abs();
         match (u64::try_from(magnitude), scale) {
             (Ok(small), 0) => self.unsigned(small),
+            // One set of digits has both parts, which saves a division.
+            (Ok(small @ ..E8), 1..=7) => {
+                let digits = digits_of(small);
+                let zeros = (digits | 1 << (8 * (7 - scale))).trailing_zeros() as usize / 8;
+                self.store(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - scale - zeros);
+                self.fixed(b".");
+                self.store(&((digits | ZEROS) >> (8 * (8 - scale))).to_le_bytes(), scale);
+            }
             (Ok(small), 1..=8) => {
                 const UNITS: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, E8];
                 self.unsigned(small / UNITS[scale]);
@@ -102,9 +110,8 @@ impl<'a> Scalar<'a> {
                 self.last_digits(small % UNITS[scale], scale);
             }
             (Err(_), 0) => {
-                let high = magnitude / E19;
-                let low = (magnitude - high * E19) as u64;
-                self.unsigned(high as u64);
+                let (high, low) = split_e19(magnitude);
+                self.unsigned(high);
                 self.last_digits(low / E8 / E8, 3);
                 self.last_digits(low / E8 % E8, 8);
                 self.last_digits(low % E8, 8);
@@ -180,5 +187,37 @@ impl<'a> Scalar<'a> {
         let date_fits = self.date(value.div_euclid(per_day));
         self.fixed(b"T");
         date_fits && self.time::<DIGITS>(value.rem_euclid(per_day))
+    }
+}
+
+/// Divides a value of up to 2^127 by 10^19, which `/` does with a slow call. Every row has such a `__HASH`.
+#[inline(always)]
+fn split_e19(value: u128) -> (u64, u64) {
+    // Möller and Granlund's division by a word whose top bit is set.
+    const DIVISOR: u64 = E19 as u64;
+    const RECIPROCAL: u128 = u128::MAX / E19 - (1 << 64);
+    let estimate = (RECIPROCAL * (value >> 64)).wrapping_add(value);
+    let quotient = ((estimate >> 64) as u64).wrapping_add(1);
+    let rest = (value as u64).wrapping_sub(quotient.wrapping_mul(DIVISOR));
+    let one_less = (quotient.wrapping_sub(1), rest.wrapping_add(DIVISOR));
+    let (quotient, rest) =
+        std::hint::select_unpredictable(rest > estimate as u64, one_less, (quotient, rest));
+    if rest >= DIVISOR { (quotient + 1, rest - DIVISOR) } else { (quotient, rest) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_division_agrees_with_the_plain_one() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200_000 {
+            let value = rng.u128(E19..1 << 127) >> [0, rng.u32(..63)][rng.usize(..2)];
+            let whole = value / E19 * E19;
+            for value in [value, whole, whole.saturating_sub(1), 1 << 127] {
+                assert_eq!(split_e19(value), ((value / E19) as u64, (value % E19) as u64));
+            }
+        }
     }
 }

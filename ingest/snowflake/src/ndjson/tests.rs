@@ -9,6 +9,7 @@ use jiff::civil::DateTime;
 use jiff::{SignedDuration, ToSpan};
 use serde_json::json;
 use serde_json::value::RawValue;
+use zstd::zstd_safe;
 
 use super::*;
 
@@ -207,7 +208,7 @@ fn bodies_are_cut_between_records_and_an_oversized_record_stands_alone() {
     let bodies = encoder.encode(&batch, NOW).unwrap();
     assert!(unpacked(&bodies) == encoder.ndjson(&batch, NOW).unwrap());
     assert_eq!(bodies.len(), 4);
-    assert!(bodies[0].bytes.len() > MAX_BODY_BYTES - 2 * SLICE_BYTES);
+    assert!(bodies[0].bytes.len() > MAX_BODY_BYTES - 2 * MAX_BLOCK_BYTES);
     let mut next_offset = 0;
     for body in &bodies {
         assert_eq!(body.first_offset, next_offset);
@@ -251,4 +252,69 @@ fn a_value_that_snowflake_would_drop_is_an_error_and_leaves_the_encoder_usable()
     let good = single(Date32Array::from(vec![0]));
     assert_eq!(unpacked(&encoder.encode(&good, NOW).unwrap()), encoder.ndjson(&good, NOW).unwrap());
     assert!(encoder.encode(&good.slice(0, 0), NOW).unwrap().is_empty());
+}
+
+fn is_by_rows(body: &Body) -> bool {
+    body.bytes.ends_with(&[1, 0, 0])
+}
+
+/// Rows of about 150 bytes, which the row compressor suits.
+fn orders(rows: usize, note: impl Fn(usize) -> String) -> RecordBatch {
+    let rng = &mut Rng::with_seed(1);
+    let amounts: ArrayRef = Arc::new(Int64Array::from_iter_values((0..rows).map(|_| rng.i64(..1 << 40))));
+    let notes: ArrayRef = Arc::new(StringArray::from_iter_values((0..rows).map(note)));
+    batch((0..rows as i64).collect(), vec![("AMOUNT".into(), amounts), ("NOTE".into(), notes)])
+}
+
+fn short_note(row: usize) -> String {
+    format!("Leave parcel {} with the reception, or else behind the gate", row * row % 1009)
+}
+
+#[test]
+fn a_body_may_hold_more_text_than_the_window() {
+    let (batch, mut encoder) = (orders(40_000, short_note), Encoder::new(BinaryFormat::Hex));
+    let bodies = encoder.encode(&batch, NOW).unwrap();
+    assert!(bodies.len() == 1 && is_by_rows(&bodies[0]) && bodies[0].uncompressed_len > MAX_TEXT_BYTES);
+    let text = encoder.ndjson(&batch, NOW).unwrap();
+    assert!(unpacked(&bodies) == text);
+    assert!(bodies[0].bytes.len() <= zstd::bulk::compress(text, ZSTD_LEVEL).unwrap().len() * 21 / 20);
+}
+
+#[test]
+fn a_record_larger_than_a_block_hands_the_rest_of_its_batch_to_libzstd() {
+    let batch = orders(4000, |row| short_note(row).repeat(if row == 3000 { 3000 } else { 1 }));
+    let mut encoder = Encoder::new(BinaryFormat::Hex);
+    let bodies = encoder.encode(&batch, NOW).unwrap();
+    assert_eq!(
+        Vec::from_iter(bodies.iter().map(|body| (body.rows, is_by_rows(body)))),
+        [(3000, true), (1000, false)]
+    );
+    assert!(unpacked(&bodies) == encoder.ndjson(&batch, NOW).unwrap());
+}
+
+#[test]
+fn text_without_gaps_is_left_to_libzstd() {
+    let word = |seed| {
+        let mut rng = Rng::with_seed(seed);
+        String::from_iter([(); 13].map(|()| rng.lowercase()))
+    };
+    let note = |row: usize| {
+        let mut rng = Rng::with_seed(row as u64);
+        (0..30).map(|_| word(rng.u64(..200))).collect()
+    };
+    let bodies = Encoder::new(BinaryFormat::Hex).encode(&orders(1000, note), NOW).unwrap();
+    assert!(!is_by_rows(&bodies[0]));
+}
+
+#[test]
+fn each_part_has_its_own_rows_in_its_own_bodies() {
+    let (batch, mut encoder) = (orders(3000, short_note), Encoder::new(BinaryFormat::Hex));
+    let parts = [(0..3000).filter(|row| row % 3 != 0).collect(), vec![], vec![3, 2997]];
+    let bodies = encoder.encode_parts(&batch, &parts, NOW).unwrap();
+    let lines: Vec<_> = encoder.ndjson(&batch, NOW).unwrap().split_inclusive(|byte| *byte == b'\n').collect();
+    for (rows, bodies) in parts.iter().zip(&bodies) {
+        assert!(unpacked(bodies) == Vec::from_iter(rows.iter().map(|row| lines[*row as usize])).concat());
+    }
+    assert!(bodies[1].is_empty());
+    assert_eq!((bodies[2][0].first_offset, bodies[2][0].last_offset), (3, 2997));
 }

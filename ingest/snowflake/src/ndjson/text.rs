@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use snowsink_decode::simd::marks_at;
 
+use super::row_zstd::{Anchor, Block, PADDING};
 use super::scalar::Scalar;
 
 /// The width of the fixed stores.
@@ -35,6 +36,10 @@ static ESCAPES: [[u8; 8]; 128] = {
 pub struct Text {
     buffer: Vec<u8>,
     len: usize,
+    /// How much has been compressed. It stays for later matches to refer to.
+    taken: usize,
+    /// Of the text that is not taken.
+    anchors: Vec<Anchor>,
 }
 
 impl Text {
@@ -47,12 +52,8 @@ impl Text {
     }
 
     pub fn clear(&mut self) {
-        self.len = 0;
-    }
-
-    pub fn discard_first(&mut self, count: usize) {
-        self.buffer.copy_within(count..self.len, 0);
-        self.len -= count;
+        (self.len, self.taken) = (0, 0);
+        self.anchors.clear();
     }
 
     /// Also clears.
@@ -60,6 +61,42 @@ impl Text {
         self.clear();
         self.buffer.truncate(size);
         self.buffer.shrink_to(size);
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken
+    }
+
+    /// The next `len` bytes that are not taken.
+    pub fn block(&mut self, len: usize) -> Block<'_> {
+        self.reserve(PADDING);
+        let range = self.taken..self.taken + len;
+        Block { text: &self.buffer, anchors: &self.anchors[..self.anchors_before(range.end)], range }
+    }
+
+    pub fn take(&mut self, len: usize) -> &[u8] {
+        self.taken += len;
+        self.anchors.drain(..self.anchors_before(self.taken));
+        &self.buffer[self.taken - len..self.taken]
+    }
+
+    fn anchors_before(&self, end: usize) -> usize {
+        self.anchors.partition_point(|anchor| (anchor.at as usize) < end)
+    }
+
+    pub fn drop_taken(&mut self) {
+        let count = std::mem::take(&mut self.taken);
+        if count > 0 {
+            self.buffer.copy_within(count..self.len, 0);
+            self.len -= count;
+            self.anchors.iter_mut().for_each(|anchor| anchor.at -= count as u32);
+        }
+    }
+
+    /// Tells the compressor where a value begins, and how much of it may have words.
+    #[inline(always)]
+    pub fn anchor(&mut self, at: usize, column: u16, text_len: usize) {
+        self.anchors.push(Anchor { at: at as u32, column, text_len: text_len.min(u16::MAX.into()) as u16 });
     }
 
     #[inline(always)]
@@ -71,7 +108,7 @@ impl Text {
 
     #[cold]
     fn grow(&mut self, additional: usize) {
-        self.buffer.resize((self.len + additional).max(2 * self.len), 0);
+        self.buffer.resize(self.len + additional + self.len / 8, 0);
     }
 
     /// Stores all of `block` and keeps its first `len` bytes.
@@ -86,16 +123,7 @@ impl Text {
         self.store(bytes, N);
     }
 
-    /// Writes the first `len` bytes of `source`, quickest if two whole blocks can be read there.
-    #[inline(always)]
-    pub fn prefix(&mut self, source: &[u8], len: usize) {
-        match source.first_chunk::<{ 2 * BLOCK }>() {
-            Some(blocks) if len <= 2 * BLOCK => self.store(blocks, len),
-            _ => self.bytes(&source[..len]),
-        }
-    }
-
-    /// Lends the room for one number, date or time, and keeps what is written there.
+    /// Lends the room for one member with a short value, and keeps what is written there.
     #[inline(always)]
     pub fn scalar<R>(&mut self, write: impl FnOnce(&mut Scalar<'_>) -> R) -> R {
         let mut scalar = Scalar::new(self.buffer[self.len..].first_chunk_mut().expect("the caller reserves"));
