@@ -131,7 +131,7 @@ pub fn scanner(data: &[u8]) {
         assert_eq!(simd::special(block), marks.special());
         assert_eq!(simd::digits(block), bits(&|at| block[at].is_ascii_digit()));
         assert_eq!(simd::equal(block, &[b' '; simd::BLOCK]), bits(&|at| block[at] == b' '));
-        let is_gap = |at: usize| block.get(at).is_some_and(|byte| b" @,:".contains(byte));
+        let is_gap = |at: usize| block.get(at).is_some_and(|byte| b" @,.\"".contains(byte));
         assert_eq!(simd::word_gaps(block), bits(&|at| is_gap(at) && !is_gap(at + 1)));
         let (unwanted, mut outs) =
             (u32::from_le_bytes([block[0], block[9], block[18], block[27]]), [[0; simd::ROOM]; 2]);

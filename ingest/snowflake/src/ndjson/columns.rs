@@ -74,26 +74,21 @@ impl<'a> RowWriter<'a> {
 
     /// Returns how many of the bytes written are values.
     pub fn write(&self, rows: &[u32], text: &mut Text) -> Result<usize, EncodeError> {
-        simd::with_avx2(
-            #[inline(always)]
-            || {
-                let mut value_bytes = rows.len() * self.tail_value_bytes;
-                for row in rows.iter().map(|row| *row as usize) {
-                    text.reserve(self.row_room);
-                    text.fixed(b"{");
-                    for (columns, &filled) in self.columns.chunks(64).zip(&self.filled[row * self.words..]) {
-                        let mut filled = filled;
-                        while filled != 0 {
-                            value_bytes +=
-                                columns[filled.trailing_zeros() as usize].write(row, text, self.row_room)?;
-                            filled &= filled - 1;
-                        }
-                    }
-                    text.bytes(&self.tail);
+        let mut value_bytes = rows.len() * self.tail_value_bytes;
+        for row in rows.iter().map(|row| *row as usize) {
+            text.reserve(self.row_room);
+            text.fixed(b"{");
+            for (columns, &filled) in self.columns.chunks(64).zip(&self.filled[row * self.words..]) {
+                let mut filled = filled;
+                while filled != 0 {
+                    value_bytes +=
+                        columns[filled.trailing_zeros() as usize].write(row, text, self.row_room)?;
+                    filled &= filled - 1;
                 }
-                Ok(value_bytes)
-            },
-        )
+            }
+            text.bytes(&self.tail);
+        }
+        Ok(value_bytes)
     }
 }
 

@@ -9,7 +9,7 @@ use snowsink_decode::simd::{self, BLOCK};
 use super::sequences::Sequence;
 use super::{MAX_BLOCK_BYTES, WINDOW_LOG};
 
-const TABLE_LOG: u32 = 14;
+const TABLE_LOG: u32 = 15;
 const PLACE_MASK: u32 = (1 << WINDOW_LOG) - 1;
 /// A shorter match costs more bits than its literals.
 const MIN_MATCH: u32 = 6;

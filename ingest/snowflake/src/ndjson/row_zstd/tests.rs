@@ -10,7 +10,7 @@ fn any_text(rng: &mut Rng, len: usize) -> Vec<u8> {
         let bits = rng.u32(..longest);
         let count = rng.usize(1..=1 << bits);
         if rng.u16(..2000) == 0 {
-            highest = [0, 1, b':', 255][rng.usize(..4)];
+            highest = [0, 1, b',', 255][rng.usize(..4)];
         }
         if !text.is_empty() && rng.u8(..4) < copies {
             let distance = 1 + (rng.usize(..text.len()) >> rng.u32(..16));
