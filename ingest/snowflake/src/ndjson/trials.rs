@@ -6,8 +6,8 @@ use std::collections::HashMap;
 const BATCHES: u32 = 32;
 /// A table whose columns come and go has many names, so the list is bounded.
 const MAX_TABLES: usize = 4096;
-/// A trial has one block, which favours libzstd: the benchmark's orders take 6 to 8% more bytes there, and
-/// 3 to 6% fewer in a whole batch.
+/// A trial has one block, which favours libzstd: the benchmark's orders take about 11 points more there than in a
+/// whole batch.
 const HANDICAP_PERCENT: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
