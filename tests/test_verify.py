@@ -73,6 +73,8 @@ def test_dead_letters_and_uncommitted_records_are_told_from_lost_ones(quick, tmp
     records = [*items(range(3)), Record(TOPIC, b"{}", b"not json"), *items(range(3, 8))]
     loaded(quick, tmp_path, records[:6])
     dump = write_dump(tmp_path / "longer.jsonl", records)
+    assert "in doubt: it has dead letters" in verify(quick, "--from", dump, code=1)
+    quick.command("clear-doubt", "ITEMS")
     output = verify(quick, "--from", dump)
     assert "1 dead letter(s)" in output and "3 record(s) not committed yet" in output
     assert "offsets 6 to 8 are missing" in verify(quick, "--from", dump, "--complete", code=1)

@@ -1,6 +1,7 @@
 //! The parts of the load test that must be fast. `scripts/bench` drives them.
 
 mod converters;
+mod cpu;
 mod floor;
 mod produce;
 mod workers;
@@ -25,6 +26,8 @@ enum Command {
     Workers,
     /// Prints the id, type and text of the schemas that the workloads need from a registry.
     Schemas,
+    /// Times one worker from records in memory to request bodies, in CPU time.
+    Cpu(cpu::Args),
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -35,6 +38,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Command::Times(source) => floor::times(&source),
         Command::Schemas => Ok(serde_json::to_writer(std::io::stdout(), &workload::registered())?),
         Command::Workers => workers::run(),
+        Command::Cpu(args) => cpu::run(&args),
     }
 }
 

@@ -41,7 +41,7 @@ impl ReaderContext {
 #[derive(Debug, thiserror::Error)]
 enum BatchError {
     #[error(transparent)]
-    Split(#[from] arrow_schema::ArrowError),
+    Filter(#[from] arrow_schema::ArrowError),
     #[error(transparent)]
     Encode(#[from] EncodeError),
     #[error("{}", .0.reason)]
@@ -120,7 +120,7 @@ impl Reader {
         }
     }
 
-    /// Only the rows of a batch that `filter` gives back are sent.
+    /// Only the rows of a batch that `filter` gives back are sent. It is for a reader with one shard.
     pub fn filter_rows(
         &mut self,
         filter: impl Fn(&RecordBatch) -> Result<RecordBatch, arrow_schema::ArrowError> + Send + 'static,
@@ -366,15 +366,15 @@ offset - 1
         let last_row = decoded.rows.num_rows() - 1;
         batch.as_of_ms =
             number(&decoded.rows, meta::SOURCE_TS_MS, last_row).and_then(|ms| ms.try_into().ok());
+        let rows = if let Some(filter) = &self.row_filter { filter(&decoded.rows)? } else { decoded.rows };
         let split = match &mut self.sharder {
-            Some(sharder) => sharder.split(&decoded.rows)?,
-            None => Split { parts: vec![(0, decoded.rows)], shards: 1, barrier: false },
+            Some(sharder) => sharder.split(),
+            None => Split { parts: vec![(0..rows.num_rows() as u32).collect()], shards: 1, barrier: false },
         };
         (batch.shape, batch.shards, batch.barrier) = (Some(decoded.shape), split.shards, split.barrier);
-        let now_ms = now_ms();
-        for (shard, rows) in split.parts {
-            let rows = if let Some(filter) = &self.row_filter { filter(&rows)? } else { rows };
-            for mut body in context.encoder.encode(&rows, now_ms)? {
+        let parts = context.encoder.encode_parts(&rows, &split.parts, now_ms())?;
+        for (shard, bodies) in parts.into_iter().enumerate() {
+            for mut body in bodies {
                 let Some(size) = context.encoder.excess(&body) else {
                     stats.wire_bytes += body.bytes.len() as u64;
                     body.bytes = context.budget.charge(body.bytes);
