@@ -263,7 +263,7 @@ mod tests {
 
         let (key, value) = (Some(&b"key"[..]), Some(&[b'v'; 300][..]));
         let record = Record { offset: 42, timestamp_ms: Some(1_700_000_000_000), key, value, headers: &() };
-        for (is_dump, hash) in [(false, "535c9284"), (true, "HASH2")] {
+        for (is_dump, hash) in [(false, "535c9284"), (true, "c75f8699")] {
             let record = Some(RecordId::of(&record, is_dump));
             let token = Token {
                 checked: Some(30),
