@@ -191,11 +191,17 @@ impl Generation {
         (self.barrier, self.shards) = (batch.barrier, batch.shards);
         for (shard, body) in batch.bodies {
             let channel = &self.channels[shard];
+            // While other shards catch up, rejected rows that are dealt with may lie above the floor.
+            let is_ahead = self.start.committed.get(shard).is_some_and(|committed| *committed > floor);
+            let (rejected, checked) = match channel.committed().filter(|_| is_ahead) {
+                Some(earlier) if earlier.epoch == self.start.epoch => (earlier.rejected, earlier.checked),
+                _ => (channel.status().rows_error_count, Some(floor)),
+            };
             let token = |offset: i64| Token {
                 // While shards catch up after a restart, a barrier can lie below shard 0's token.
                 offset: offset.max(self.offset_of(channel.last_token())),
-                rejected: channel.status().rows_error_count,
-                checked: Some(floor),
+                rejected,
+                checked,
                 shards: batch.shards,
                 floor: (batch.shards > 1).then_some(if batch.barrier { offset } else { floor }),
                 ..self.base_token()

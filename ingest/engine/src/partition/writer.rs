@@ -218,6 +218,7 @@ impl PartitionWriter {
                     self.recover(repair("the changelog has lost a column"), now);
                 }
             }
+            Phase::Running(_) if let Some(reason) = self.halted.clone() => self.fail(reason, None),
             Phase::Running(_) if self.draining => self.enter(Phase::Finished),
             _ => {
                 self.enter(Phase::Connecting);

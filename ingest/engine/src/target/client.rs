@@ -153,13 +153,14 @@ impl Snowflake for Target {
         let _turn = self.opens.acquire().await;
         let options = OpenOptions { offset_token: None, fail_on_uncommitted_rows };
         let opened = self.streaming.open(pipe, channel, options).await?;
-        let mut counted = opened.status.clone();
-        self.reconcile(pipe, channel, &mut counted).await?;
-        if counted != opened.status {
+        let key = (pipe.clone(), channel.to_owned());
+        lock(&self.ledgers).get_mut(&key).map(Ledger::close);
+        self.reconcile(pipe, channel, &mut opened.status.clone()).await?;
+        if lock(&self.ledgers).get(&key).is_some_and(Ledger::awaits_counts) {
             let cause = format!("Snowflake has yet to count the rows of channel {channel} of {pipe}");
             return Err(Fault::new(Remedy::Retry, cause));
         }
-        lock(&self.ledgers).insert((pipe.clone(), channel.into()), Ledger::new(&opened.status));
+        lock(&self.ledgers).insert(key, Ledger::new(&opened.status));
         Ok(opened)
     }
 

@@ -139,7 +139,9 @@ impl<S: Snowflake> Connector<'_, S> {
             return Ok(());
         }
         others.iter().try_for_each(|other| other.check_can_be_followed(&evidence.identity))?;
-        for other in &others {
+        for mut other in others {
+            other.interrupt(snowflake, &route.spec, at).await?;
+            other.check_can_be_followed(&evidence.identity)?;
             let channels = other.fence(snowflake, &route.spec, at, &evidence.identity).await?;
             if channels.iter().any(|opened| opened.status.rows_inserted > 0) {
                 // It was chosen before there was a pipe, and so before these rows.

@@ -49,7 +49,13 @@ pub async fn make_dead_letters(
                 let offsets = group.map_or(0, |group| group.next)..last.offset + 1;
                 let rows = match snowflake.rejected_rows(&route.spec, &channel, last.epoch, offsets).await {
                     Err(fault) if fault.remedy == Remedy::Retry => return Err(fault),
-                    rows => rows.unwrap_or_default(),
+                    rows => rows
+                        .inspect_err(|fault| {
+                            tracing::warn!(
+                                "{at}: cannot look for rejected rows ({fault}); run `snowsink verify`"
+                            )
+                        })
+                        .unwrap_or_default(),
                 };
                 (Token::new(last.offset, evidence.identity.clone(), last.epoch), rows)
             }

@@ -60,6 +60,18 @@ impl OtherWriter {
         ))
     }
 
+    /// Stops its commits for the moment, so that `status` is not out of date when it is fenced.
+    pub async fn interrupt(
+        &mut self,
+        snowflake: &impl Snowflake,
+        spec: &TableSpec,
+        at: &TopicPartition,
+    ) -> Result<(), Fault> {
+        let channel = channel_name(&self.name, at, ChannelRole::Shard(0));
+        self.status = snowflake.open(&spec.pipe(), &channel, false).await?.status;
+        Ok(())
+    }
+
     /// After this it adds no row, and its uncommitted ones are gone. Gives its shards.
     pub async fn fence(
         &self,

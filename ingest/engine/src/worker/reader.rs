@@ -54,7 +54,7 @@ pub enum Flow {
     /// The record was not taken. Hand it in again once this schema has been fetched.
     NeedSchema(u32),
     /// The record was not taken. Start again at `Reader::next_offset`.
-    Seek,
+    Restart,
     Done,
 }
 
@@ -68,6 +68,7 @@ pub struct Reader {
     /// The offset to read next. `None` until the earliest record is known.
     next: Option<i64>,
     until: Option<i64>,
+    /// After a lost token: the changelog's last row, which the first record must make.
     expect: Option<LastRow>,
     /// The first offset of the open batch, and when it was read.
     open: Option<(i64, Instant)>,
@@ -247,7 +248,7 @@ _ => self.stats.warnings.push(format!(
 
     fn go_on(&mut self, is_near: bool, now: Instant, context: &mut ReaderContext) -> Flow {
         match self.end_if_done(now, context) {
-            Flow::Go if !is_near => Flow::Seek,
+            Flow::Go if !is_near => Flow::Restart,
             flow => flow,
         }
     }
@@ -278,7 +279,11 @@ offset - 1
     /// Nothing below `next` is left to read, which passes over transaction markers and compacted records.
     pub fn caught_up(&mut self, next: i64, now: Instant, context: &mut ReaderContext) -> Flow {
         match self.to_confirm {
-            Some(known) if next <= known.offset => return self.out_of_range(now, context),
+            // The log is cut short, or a new leader is behind. The record that comes at this offset will tell.
+            Some(known) if next <= known.offset && self.until.is_none() => return Flow::Go,
+            Some(known) if next <= known.offset => {
+                return self.end(Report::Replaced { offset: known.offset }, context);
+            }
             Some(known) => {
                 self.to_confirm = None;
                 let flow = self.confirm(known, None, now, context);

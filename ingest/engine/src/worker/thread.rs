@@ -65,7 +65,7 @@ struct Slot {
     reader: Reader,
     paused: bool,
     awaits_schema: bool,
-    must_seek: bool,
+    must_restart: bool,
     done: bool,
     /// Whether the source is delivering, as opposed to whether it should.
     is_started: bool,
@@ -73,7 +73,7 @@ struct Slot {
 
 impl Slot {
     fn wants_records(&self) -> bool {
-        !(self.paused || self.awaits_schema || self.must_seek || self.done)
+        !(self.paused || self.awaits_schema || self.must_restart || self.done)
     }
 }
 
@@ -116,7 +116,7 @@ impl Readers {
         match flow {
             Flow::Go => return,
             Flow::Done => slot.done = true,
-            Flow::Seek => slot.must_seek = true,
+            Flow::Restart => slot.must_restart = true,
             Flow::NeedSchema(schema) => {
                 slot.awaits_schema = true;
                 (self.notify)(slot.address, WorkerEvent::NeedSchema(schema));
@@ -246,7 +246,7 @@ impl Worker {
             reader,
             paused: false,
             awaits_schema: false,
-            must_seek: false,
+            must_restart: false,
             done: false,
             is_started: false,
         };
@@ -271,7 +271,7 @@ impl Worker {
                 self.source.stop(&slot.at);
                 slot.is_started = false;
             }
-            slot.must_seek = false;
+            slot.must_restart = false;
             if !slot.is_started && slot.wants_records() {
                 self.source.start(id, &slot.at, slot.reader.next_offset())?;
                 slot.is_started = true;

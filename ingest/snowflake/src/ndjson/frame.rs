@@ -157,7 +157,7 @@ impl Frame {
         }
         let Span { rows, text_bytes, value_bytes, first_offset, last_offset } =
             std::mem::take(&mut self.span);
-        // A copy of the exact size, since a body waits in memory until Snowflake commits it.
+        // A copy of the exact size, since a body waits in memory until Snowflake accepts it.
         let bytes = Bytes::copy_from_slice(&self.bytes);
         // One huge record must not keep its memory for ever.
         self.bytes.clear();
