@@ -32,6 +32,9 @@ class Duck:
 
     def follow(self, statement: str) -> None:
         """Applies DDL at once. Refreshes wait for `refresh`, as the rows come in between."""
+        # The sink's trials of a pipe have no merge rules.
+        if "SNOWSINK_SELF_TEST" in statement:
+            return
         head, body = split_body(statement)
         if created := CREATE.match(statement):
             how, kind, name = created.groups()
