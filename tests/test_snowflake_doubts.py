@@ -256,9 +256,10 @@ class TestAppends:
         assert [request["status"] for request in emulator.requests("append")].count(413) == 1
 
     def test_a_row_that_is_stored_twice_puts_the_table_in_doubt(self, emulator, run):
-        emulator.set(quirks=["resend_stored_twice"], commit_delay_ms=1000)
+        emulator.set(quirks=["resend_stored_twice"])
         emulator.fault("lose_reply", route="append", status=429, times=1)
-        log = run({}, config=[DYNAMIC, IMPATIENT, {"tuning": {"status_interval_ms": 2000}}])
+        # Two requests, so that the run does not end between the commits of the first one's two copies.
+        log = run(*[{"body": "x" * 2000}] * 2, config=[DYNAMIC, IMPATIENT, {"tuning": {"batch_kb": 1}}])
         assert "1 row(s) more than were sent" in log and "is in doubt: Snowflake has counted" in log
 
     @pytest.mark.parametrize(
