@@ -255,7 +255,7 @@ fn a_value_that_snowflake_would_drop_is_an_error_and_leaves_the_encoder_usable()
 }
 
 fn is_by_rows(body: &Body) -> bool {
-    body.bytes.ends_with(&[1, 0, 0])
+    body.bytes[..body.bytes.len() - 4].ends_with(&[1, 0, 0])
 }
 
 /// Rows of about 150 bytes, which the row compressor suits.
