@@ -1,4 +1,4 @@
-# Example Prometheus rules for snowsink. docs/monitoring.md explains the metrics.
+# Example Prometheus rules for snowsink. docs/operations.md explains the metrics.
 groups:
   - name: snowsink
     rules:

@@ -14,7 +14,7 @@ from harness.records import START_MS
 from judge.model_table import NO_BEFORE_IMAGE
 
 ITEMS = 'table="LOCAL.PUBLIC.ITEMS"'
-PAGES = ["docs/monitoring.md", "deploy/alerts.yml"]
+PAGES = ["docs/operations.md", "deploy/alerts.yml"]
 QUICK = {"tuning": {"flush_interval_ms": 50, "status_interval_ms": 50}}
 
 # Creating 500 tables takes the emulator a minute, so the page gets 496 copies of one with each report.
@@ -83,7 +83,7 @@ def test_metrics_and_readiness_follow_a_table_through_a_stall_and_a_stop(kafka, 
 
     served = {series.partition("{")[0] for series in metrics}
     named = {page: set(re.findall(r"\b(?:snowsink|process)_\w+", (ROOT / page).read_text())) for page in PAGES}
-    assert named["docs/monitoring.md"] == served
+    assert named["docs/operations.md"] == served
     assert set() < named["deploy/alerts.yml"] <= served
 
     emulator.set(stall_commits=True)

@@ -70,9 +70,8 @@ def test_every_documented_assumption_holds_and_only_scratch_objects_are_dropped(
     assert {name: result for name, result in results.items() if result[0] != "ok"} == {}
     assert objects(emulator) == ["SNOWSINK_PROBE_MINE"]
 
-    page = (ROOT / "docs" / "assumptions.md").read_text()
-    rows = {name.lower().replace(" ", "-") for name in re.findall(r"^\| ([A-Z][\w -]+?) \|", page, re.MULTILINE)}
-    assert set(results) <= rows - {"name"}, "each probe is named after a row"
+    page = (ROOT / "docs" / "guarantees.md").read_text()
+    assert set(results) == set(re.findall(r"^- `([a-z-]+)`: ", page, re.MULTILINE)), "the page names each probe"
 
 
 def test_each_quirk_of_the_emulator_is_noticed(start_emulator):

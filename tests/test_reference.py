@@ -1,4 +1,4 @@
-"""Keeps the flags in docs/configuration.md equal to the binary's help. SNOWSINK_UPDATE_DOCS=1 rewrites them."""
+"""Keeps the flags in docs/commands.md equal to the binary's help. SNOWSINK_UPDATE_DOCS=1 rewrites them."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections import Counter
 from devenv.system import ROOT
 from harness import snowsink
 
-PAGE = ROOT / "docs" / "configuration.md"
+PAGE = ROOT / "docs" / "commands.md"
 MARKER = "<!-- The rest is made from --help: SNOWSINK_UPDATE_DOCS=1 scripts/test -k reference -->\n"
 
 
@@ -41,10 +41,10 @@ def reference():
     every = list(commands())
     uses = Counter(flag for _, _, flags in every for flag in flags)
     shared = [flag for flag, count in uses.items() if count > 3]
-    parts = ["### Shared flags\n", table(shared)]
+    parts = ["## Shared flags\n", table(shared)]
     for name, about, flags in every:
         names = [f"`{flag[0].split()[0]}`" for flag in flags if flag in shared and uses[flag] < len(every)]
-        parts += [f"### `snowsink {name}`\n", f"{about}.{' Takes ' + ', '.join(names) + '.' if names else ''}\n"]
+        parts += [f"## `snowsink {name}`\n", f"{about}.{' Takes ' + ', '.join(names) + '.' if names else ''}\n"]
         parts += [table(own)] if (own := [flag for flag in flags if flag not in shared]) else []
     return "\n" + "\n".join(parts)
 

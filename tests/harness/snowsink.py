@@ -208,7 +208,7 @@ class Emulator(Target):
             return reply.status, reply.read()
 
     def control(self, action: str, method: str = "POST", /, **fields: object) -> Any:
-        """Calls the control route, which docs/emulator.md describes."""
+        """Calls the control route, which CONTRIBUTING.md describes."""
         status, body = self.http(method, f"/emulator/{action}", json.dumps(fields).encode() if fields else None, {})
         assert status == 200, body.decode()
         return json.loads(body)

@@ -112,7 +112,7 @@ impl<'a> SourceMetadata<'a> {
         }
     }
 
-    /// `__SOURCE_POS`, a stored format that docs/types.md gives.
+    /// `__SOURCE_POS`, a stored format that docs/guarantees.md gives.
     #[inline(always)]
     pub fn position(&self) -> Option<i128> {
         match self[MetaField::Lsn].as_i64() {

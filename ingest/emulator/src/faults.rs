@@ -48,7 +48,7 @@ pub(crate) enum Kind {
     SlowStatement,
 }
 
-/// A rule such as `status,status=429,route=append,times=3`. `docs/emulator.md` lists the kinds and keys.
+/// A rule such as `status,status=429,route=append,times=3`. `CONTRIBUTING.md` lists the kinds and keys.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fault {

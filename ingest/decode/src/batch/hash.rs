@@ -1,4 +1,4 @@
-//! `__HASH`. The encoding is a stored format: docs/types.md specifies it, and tests pin it.
+//! `__HASH`. The encoding is a stored format: docs/guarantees.md specifies it, and tests pin it.
 
 use twox_hash::{XxHash3_64, XxHash3_128};
 

@@ -13,7 +13,7 @@ use crate::digits;
 use crate::error::OptionsError;
 use crate::options::{ColumnRule, HashMethod, Passphrase};
 
-// These are a stored format, which docs/mapping.md gives.
+// These are a stored format, which docs/types.md gives.
 const VERSION: u8 = 1;
 const SALT: &[u8] = b"snowsink-v1";
 const ROUNDS: usize = 100_000;

@@ -1,4 +1,4 @@
-//! `__HASH` is a stored format. The vectors were computed from docs/types.md with Python's `xxhash`.
+//! `__HASH` is a stored format. The vectors were computed from docs/guarantees.md with Python's `xxhash`.
 
 use crate::support::*;
 

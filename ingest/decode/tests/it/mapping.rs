@@ -1,4 +1,4 @@
-//! Each rule of docs/mapping.md.
+//! Each mapping rule of docs/types.md.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::hash::MessageDigest;

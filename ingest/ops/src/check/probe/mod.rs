@@ -1,4 +1,4 @@
-//! `check --probe`: one experiment for each row of docs/assumptions.md that an account can settle in minutes.
+//! `check --probe`: one experiment for each assumption in docs/guarantees.md that an account can settle in minutes.
 
 mod dynamic;
 mod end_to_end;
