@@ -3,13 +3,12 @@
 import json
 import re
 import socket
-import urllib.error
-import urllib.request
 from contextlib import closing
 
 from devenv.system import ROOT
 from harness import Record, change, wait_until, write_dump
 from harness.browser import Browser
+from harness.listener import Listener
 from harness.records import START_MS
 from judge.model_table import NO_BEFORE_IMAGE
 
@@ -28,33 +27,6 @@ Response.prototype.json = async function () {
   return status;
 };
 """
-
-
-class Listener:
-    def __init__(self, sink):
-        self.sink = sink
-        self.url = sink.wait_until(lambda: re.search(r"metrics at (http://[\d.:]+/)", sink.log), "the listener")[1]
-
-    def get(self, path):
-        try:
-            reply = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url + path, timeout=30)
-        except urllib.error.HTTPError as refusal:
-            reply = refusal
-        with reply:
-            return reply.status, reply.read().decode()
-
-    def metrics(self):
-        text = self.get("metrics")[1]
-        assert text.endswith("# EOF\n")
-        samples = [line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#")]
-        return {series: float(value) for series, value in samples}
-
-    def wait_for(self, series, value):
-        self.sink.wait_until(lambda: self.metrics().get(series) == value, f"{series} = {value}")
-
-    def wait_until_unready(self, reason):
-        self.sink.wait_until(lambda: reason in self.get("readyz")[1], f"readiness to fail with {reason}")
-        assert self.get("readyz")[0] == 503
 
 
 def test_metrics_and_readiness_follow_a_table_through_a_stall_and_a_stop(kafka, start_emulator):
@@ -155,7 +127,7 @@ def test_the_page_stays_usable_with_500_tables(start_emulator, tmp_path):
         assert (len(names), names[:3]) == (500, [markup, "T497", "BUSY"]), "trouble comes first"
         assert page.texts("#tables td:nth-child(2)")[:3] == ["failed", "retrying", "streaming"]
         assert f"no {markup}" in page.texts("#tables td:last-child")[0]
-        assert (page.texts("#verdict"), page.texts("img")) == (["not ready"], [])
+        assert (page.texts("#verdict"), page.texts("img")) == (["ready, 1 failed"], [])
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         heights = "[...document.querySelector('#throughput polyline')?.points ?? []].map(it => it.y)"
         wait_until(lambda: len(set(page.evaluate(heights))) > 1, "the throughput to show in its plot")

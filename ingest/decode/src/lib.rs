@@ -36,4 +36,6 @@ pub use error::{DecodeError, OptionsError};
 pub use format::schemas::{Registered, Schemas};
 pub use options::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
 pub use record::{Batch, Counts, Headers, Origin, Record};
-pub use snowsink_model::{Column, ColumnType, Key, OrderState, OrderTrail, Shape, meta};
+pub use snowsink_model::{
+    Column, ColumnType, FieldOrder, Key, OrderState, OrderTrail, Shape, array_has_placeholder, meta,
+};

@@ -9,6 +9,7 @@ use snowsink_snowflake::ObjectName;
 use snowsink_tables::Health;
 
 use crate::batch::BatchStats;
+use crate::source::LastEvents;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum TableState {
@@ -99,6 +100,7 @@ pub struct Snapshot {
     /// Request bodies and dead letters in memory.
     pub queued_bytes: usize,
     pub source_trouble: Option<String>,
+    pub last_events: LastEvents,
 }
 
 /// The latest snapshot, renewed a few times a second.

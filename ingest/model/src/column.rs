@@ -46,6 +46,15 @@ impl Column {
     }
 }
 
+/// Whether Debezium has a TOAST placeholder for an array of this `source_type`. Unless the connector propagates the
+/// database's own type, arrays of addresses and ranges, which have none, read as `string[]`.
+pub fn array_has_placeholder(source_type: &str) -> bool {
+    let name = source_type.split('(').next().unwrap_or_default().to_ascii_lowercase();
+    let own =
+        ["_text", "_varchar", "_bpchar", "_json", "_jsonb", "_bytea", "_int4", "_int8", "_date", "_uuid"];
+    ["string[]", "json[]", "bytes[]", "integer[]", "date[]"].iter().chain(&own).any(|known| *known == name)
+}
+
 /// A column's type as the configuration declares it or casts it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DeclaredType {

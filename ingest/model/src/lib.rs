@@ -7,7 +7,7 @@ mod order;
 mod schema;
 mod traits;
 
-pub use column::{Column, DeclaredType, Key, Reading};
+pub use column::{Column, DeclaredType, Key, Reading, array_has_placeholder};
 pub use column_type::ColumnType;
 pub use order::{Arrival, OrderHint, OrderState, OrderTrail, RESTART_GAP_MS};
 pub use schema::{FieldOrder, Moment, Shape, SourceField, SourceSchema};

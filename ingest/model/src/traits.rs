@@ -46,6 +46,12 @@ pub struct Traits {
     /// Fields that the before-images of a keyless table may lack.
     #[serde(skip_serializing_if = "is_default")]
     pub unsent_in_before: BTreeSet<String>,
+    /// Fields without a TOAST placeholder that have had a value long enough to be TOASTed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub long_values: BTreeSet<String>,
+    /// Such fields that were null in an update without a before-image, and the time of the last one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unproven_nulls: BTreeMap<String, i64>,
     /// Fields that records without a schema have had a null in.
     #[serde(skip_serializing_if = "is_default")]
     pub nullable: BTreeSet<String>,
@@ -104,10 +110,25 @@ impl Traits {
             self.digits.entry(column.clone()).or_default().widen(*digits);
         }
         for (cause, ms) in &other.doubts {
-            let latest = self.doubts.entry(cause.clone()).or_insert(*ms);
-            *latest = (*latest).max(*ms);
+            keep_latest(&mut self.doubts, cause.clone(), *ms);
+        }
+        self.long_values.extend(other.long_values.iter().cloned());
+        for (field, ms) in &other.unproven_nulls {
+            keep_latest(&mut self.unproven_nulls, field.clone(), *ms);
+        }
+        for (field, ms) in self.unproven_nulls.iter().filter(|(field, _)| self.long_values.contains(*field)) {
+            let cause = format!(
+                "{field} was null in an update, which is also how Debezium sends a long value of its type that did not \
+                 change; set REPLICA IDENTITY FULL at the source"
+            );
+            keep_latest(&mut self.doubts, cause, *ms);
         }
     }
+}
+
+fn keep_latest(times: &mut BTreeMap<String, i64>, key: String, ms: i64) {
+    let latest = times.entry(key).or_insert(ms);
+    *latest = (*latest).max(ms);
 }
 
 /// Keeps default values out of stored JSON.

@@ -30,6 +30,9 @@ pub struct TableSample {
     /// Every column that was seen, and the last key.
     pub shape: Shape,
     pub has_updates_or_deletes: bool,
+    pub has_updates: bool,
+    /// Whether an update came with its before-image.
+    pub has_before_images: bool,
     pub lacks_schemas: bool,
     pub warnings: BTreeSet<String>,
     pub bad_records: u64,
@@ -118,6 +121,8 @@ impl TableSample {
             records: 0,
             shape: Shape::default(),
             has_updates_or_deletes: false,
+            has_updates: false,
+            has_before_images: false,
             lacks_schemas: false,
             warnings: BTreeSet::new(),
             bad_records: 0,
@@ -167,6 +172,8 @@ impl TableSample {
         let batch = decoder.finish();
         self.warnings.extend(batch.warnings);
         self.has_updates_or_deletes |= batch.counts.deletes + batch.counts.updates > 0;
+        self.has_updates |= batch.counts.updates > 0;
+        self.has_before_images |= decoder.state().has_sent_before_images;
         if batch.rows.num_rows() == 0 {
             return;
         }

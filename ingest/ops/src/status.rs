@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, stream};
 use regex::Regex;
 use serde::Serialize;
-use snowsink_engine::{ChannelRole, Route, Token, TopicPartition, channel_name};
+use snowsink_engine::source::kafka::Freshness;
+use snowsink_engine::{ChannelRole, Route, Token, TopicPartition, channel_name, now_ms};
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::queries::account;
 use snowsink_tables::{CurrentMode, TableSpec};
@@ -13,7 +14,7 @@ use snowsink_tables::{CurrentMode, TableSpec};
 use crate::deployment::{Deployment, TABLES_AT_ONCE};
 use crate::error::{Error, Result};
 use crate::position::Position;
-use crate::source::Topic;
+use crate::source::{Source, Topic};
 
 #[derive(Default, Serialize)]
 pub struct TableStatus {
@@ -22,6 +23,10 @@ pub struct TableStatus {
     pub table: String,
     /// Unknown without a source.
     pub lag: Option<i64>,
+    /// Of the sources that feed it, the one that has been silent for longest. Unknown without Kafka.
+    pub source: Option<String>,
+    /// Since that source's last event or heartbeat. Unknown if Kafka has none.
+    pub source_age_seconds: Option<i64>,
     pub mode: Option<CurrentMode>,
     pub state: Option<String>,
     /// Rises with each change of the table's columns.
@@ -79,6 +84,23 @@ pub fn tables(deployment: &Deployment, topics: &[Topic]) -> Result<Vec<TableStat
             || table.partitions.iter().any(|it| it.committed.is_some())
     });
     Ok(tables)
+}
+
+/// A dump has no age.
+pub fn add_source_ages(tables: &mut [TableStatus], source: &Source, topics: &[Topic]) -> Result<()> {
+    let Source::Kafka(cluster, _) = source else { return Ok(()) };
+    let partitions: Vec<_> =
+        topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.at.clone()).collect();
+    let mut freshness = Freshness::default();
+    let last_events = freshness.look(cluster, &partitions)?.clone();
+    for table in tables {
+        let sources = table.partitions.iter().map(|partition| freshness.source_of(&partition.topic));
+        let oldest =
+            sources.filter_map(|source| last_events.get_key_value(source)).min_by_key(|(_, ms)| **ms);
+        table.source = oldest.map(|(source, _)| source.clone());
+        table.source_age_seconds = oldest.and_then(|(_, ms)| *ms).map(|ms| (now_ms() - ms).max(0) / 1000);
+    }
+    Ok(())
 }
 
 async fn table_status(deployment: &Deployment, table: &ObjectName, subject: &Subject<'_>) -> TableStatus {

@@ -23,6 +23,6 @@ impl Session {
     }
 
     pub fn sql(&self) -> SqlClient {
-        SqlClient { auth: self.0.clone() }
+        SqlClient { auth: self.0.clone(), warehouse: self.0.connection.warehouse.clone() }
     }
 }

@@ -44,6 +44,7 @@ pub enum BinaryFormat {
 #[derive(Clone)]
 pub struct SqlClient {
     pub(crate) auth: Arc<Authenticator>,
+    pub(crate) warehouse: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +71,11 @@ struct LaterPage {
 }
 
 impl SqlClient {
+    /// A client whose statements run on the warehouse of this exact name. `None` changes nothing.
+    pub fn on_warehouse(&self, warehouse: Option<&str>) -> Self {
+        Self { auth: self.auth.clone(), warehouse: warehouse.or(self.warehouse.as_deref()).map(String::from) }
+    }
+
     /// Runs one statement and fetches its whole result. Transient errors are retried for about ten
     /// seconds, in a way that never runs a finished statement again.
     pub async fn execute(&self, sql: &str) -> Result<Rows, Error> {
@@ -111,7 +117,7 @@ impl SqlClient {
         let context = [
             ("database", &connection.database),
             ("schema", &connection.schema),
-            ("warehouse", &connection.warehouse),
+            ("warehouse", &self.warehouse),
             ("role", role),
         ];
         for (key, name) in context {

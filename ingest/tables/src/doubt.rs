@@ -8,6 +8,8 @@ pub enum Doubt {
     DeadLetters,
     /// Ends only with the user's word.
     RowCount,
+    /// Ends with a resync, or the user's word.
+    Partitions,
 }
 
 impl Doubt {
@@ -17,6 +19,10 @@ impl Doubt {
             Self::ExpiredBeginning => "the topic's first records had expired before its first load",
             Self::DeadLetters => "it has dead letters that have not been replayed",
             Self::RowCount => "Snowflake has counted more or fewer rows than were sent",
+            Self::Partitions => {
+                "it seems to be partitioned at the source, and its changes arrive under its partitions' names; publish \
+                 them through the root"
+            }
         }
     }
 }

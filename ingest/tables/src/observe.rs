@@ -12,11 +12,19 @@ use snowsink_snowflake::{Error, ObjectName, Row, Rows, SqlClient, quote};
 /// Runs a statement. Tests put faults between this and the client.
 pub trait Execute: Clone + Send + Sync {
     fn execute(&self, sql: &str) -> impl Future<Output = Result<Rows, Error>> + Send;
+
+    fn on_warehouse(&self, _: Option<&str>) -> Self {
+        self.clone()
+    }
 }
 
 impl Execute for SqlClient {
     fn execute(&self, sql: &str) -> impl Future<Output = Result<Rows, Error>> + Send {
         SqlClient::execute(self, sql)
+    }
+
+    fn on_warehouse(&self, warehouse: Option<&str>) -> Self {
+        SqlClient::on_warehouse(self, warehouse)
     }
 }
 
@@ -182,7 +190,8 @@ pub(crate) struct Observer<'a, S> {
 impl<S: Execute> Observer<'_, S> {
     pub async fn run(&self, action: String, sql: &str) -> Result<Rows, DdlError> {
         tracing::debug!(statement = sql, "running SQL");
-        self.sql.execute(sql).await.map_err(|cause| DdlError::Statement { action, cause })
+        let client = self.sql.on_warehouse(self.spec.warehouse.as_deref());
+        client.execute(sql).await.map_err(|cause| DdlError::Statement { action, cause })
     }
 
     /// May list more than was asked for: see [`quote::like`].

@@ -278,6 +278,12 @@ impl<S: Execute> Ddl<S> {
         }
     }
 
+    /// Records a sign of this time, and says whether the doubt stands. One that was cleared since then does not.
+    pub async fn note_doubt(&self, spec: &TableSpec, doubt: Doubt, sign_ms: i64) -> Result<bool, DdlError> {
+        lock(&self.table(spec).memory).source.traits.doubts.insert(doubt.cause().into(), sign_ms);
+        Ok(self.doubt_since(spec, doubt).await?.is_some())
+    }
+
     /// The time of the doubt's latest sign, if it stands.
     pub async fn doubt_since(&self, spec: &TableSpec, doubt: Doubt) -> Result<Option<i64>, DdlError> {
         Ok(self.settle(spec, context()).await?.doubts.get(doubt.cause()).copied())

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use snowsink_model::DeclaredType;
 
-use snowsink_snowflake::{ObjectName, quote};
+use snowsink_snowflake::{ObjectName, SqlClient, quote};
 
 /// How the current-state table is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -149,6 +149,11 @@ impl TableSpec {
             (true, true) => CurrentMode::DynamicQuery,
             (true, false) => CurrentMode::View,
         }
+    }
+
+    /// The client for queries of this table, which run on its warehouse.
+    pub fn client(&self, sql: &SqlClient) -> SqlClient {
+        sql.on_warehouse(self.warehouse.as_deref())
     }
 
     pub fn changelog(&self) -> ObjectName {

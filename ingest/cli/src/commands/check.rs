@@ -15,6 +15,9 @@ pub struct Args {
     source: SourceArgs,
     #[command(flatten)]
     sampling: SampleArgs,
+    /// Also check the Debezium connector's settings, from Kafka Connect's REST API or a JSON or .properties file.
+    #[arg(long, value_name = "URL|FILE")]
+    connector: Option<String>,
     /// Also test snowsink's assumptions about Snowflake, or just those named, in scratch objects that are then
     /// dropped. It runs the warehouse for some minutes.
     #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', hide_possible_values = true)]
@@ -26,6 +29,9 @@ pub fn run(args: Args) -> Result<()> {
     let config = args.target.load(&args.source.overrides)?;
     let source = args.source.open_with_topics(&config)?;
     let (deployment, mut report) = (&args.target.open(&config)?, Report::new(print));
+    if let Some(place) = &args.connector {
+        check::connector(deployment, place, &mut report);
+    }
     let checked =
         check::run(deployment, source.as_ref(), args.sampling.sample, config.topics_are_chosen, &mut report);
     if let Some(names) = &args.probe {

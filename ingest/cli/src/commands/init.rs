@@ -1,4 +1,4 @@
-//! `snowsink init`: a configuration, a key pair, and the SQL that makes Snowflake accept them.
+//! `snowsink init`: a configuration, a key pair, the SQL that makes Snowflake accept them, and a Debezium connector.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -11,6 +11,7 @@ use snowsink_snowflake::quote::resolve;
 use snowsink_snowflake::{Account, PrivateKey};
 use snowsink_tables::queries::grants;
 
+use super::connector::{self, SourceType};
 use crate::config::{Config, Overrides};
 use crate::logging::{self, usage};
 
@@ -51,6 +52,9 @@ pub struct Args {
     /// Topic names with commas between, or a regular expression that starts with ^.
     #[arg(long, value_name = "TOPICS", num_args = 1..)]
     topics: Vec<String>,
+    /// The source database, for which a Debezium connector is printed on standard error.
+    #[arg(long, value_name = "TYPE", value_enum, default_value = "postgres")]
+    source_type: SourceType,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -81,9 +85,12 @@ pub fn run(args: Args) -> Result<()> {
     let unset: Vec<_> =
         unset.iter().filter(|(_, is_unset)| *is_unset).map(|(key, _)| format!("`{key}`")).collect();
     let edit = if unset.is_empty() { "Look over".into() } else { format!("Set {} in", unset.join(", ")) };
+    let connector = connector::config(args.source_type, &args.topics, args.brokers.as_deref());
+    logging::tell(&format!("\nA Debezium connector that is right for snowsink:\n{connector:#}"));
     logging::tell(&format!(
-        "\nNext:\n  1. Run the statements above in Snowflake, as ACCOUNTADMIN.\n  2. {edit} {path}.\n  \
-         3. snowsink check --config {path} --probe\n  4. snowsink run --config {path}\n\
+        "\nNext:\n  1. Run the SQL statements above in Snowflake, as ACCOUNTADMIN.\n  2. {edit} {path}.\n  \
+         3. Fill in the connector and post it to Kafka Connect's /connectors, or give yours the same settings.\n  \
+         4. snowsink check --config {path} --connector CONNECT_URL --probe\n  5. snowsink run --config {path}\n\
          Keep {} secret, and out of version control.",
         args.dir.join(PRIVATE_KEY_FILE).display(),
         path = path.display(),

@@ -2,6 +2,7 @@
 
 mod backfill;
 mod check;
+mod connector;
 mod dead_letters;
 mod decode;
 #[cfg(feature = "emulator")]

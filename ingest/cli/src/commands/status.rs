@@ -1,8 +1,10 @@
 //! `snowsink status`
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use indicatif::HumanDuration;
 use snowsink_ops::status::{self, TableStatus};
 
 use crate::logging;
@@ -15,10 +17,15 @@ pub fn run(args: Common) -> Result<()> {
     let deployment = &args.target.open(&config)?;
     deployment.sign_in()?;
     // With Kafka away, what Snowflake has is still worth showing.
-    let topics = source.map_or(Ok(Vec::new()), |(source, wanted)| deployment.topics(&source, &wanted));
-    let tables = status::tables(deployment, topics.as_deref().unwrap_or_default())?;
+    let topics = source.as_ref().map_or(Ok(Vec::new()), |(source, wanted)| deployment.topics(source, wanted));
+    let mut tables = status::tables(deployment, topics.as_deref().unwrap_or_default())?;
+    let ages = match (&source, &topics) {
+        (Some((source, _)), Ok(topics)) => status::add_source_ages(&mut tables, source, topics),
+        _ => Ok(()),
+    };
     print(args.format, &tables)?;
     topics?;
+    ages?;
     let unread = tables.iter().filter(|table| table.is_unread).count();
     ensure!(unread == 0, "{unread} table(s) could not be read");
     Ok(())
@@ -59,12 +66,23 @@ fn for_people(tables: &[TableStatus]) -> String {
         }),
     );
     let states = output::table(
-        &["table", "lag", "current state", "kept by", "generation", "last refresh"],
+        &[
+            "table",
+            "health",
+            "lag",
+            "last heard from",
+            "current state",
+            "kept by",
+            "generation",
+            "last refresh",
+        ],
         tables.iter().map(|it| {
             let mode = serde_json::json!(it.mode).as_str().unwrap_or_default().to_owned();
             [
                 name(it),
+                health(it).into(),
                 number(it.lag),
+                last_heard(it),
                 it.state.clone().unwrap_or_default(),
                 mode,
                 number(it.generation.map(i64::from)),
@@ -86,5 +104,26 @@ fn for_people(tables: &[TableStatus]) -> String {
             .chain(pending)
             .map(|note| output::printable(&format!("{}: {note}", name(table))))
     });
-    [positions, states].into_iter().chain(notes).collect::<Vec<_>>().join("\n")
+    [states].into_iter().chain(notes).chain([positions]).collect::<Vec<_>>().join("\n")
+}
+
+/// The worst of what the notes spell out.
+fn health(table: &TableStatus) -> &'static str {
+    match table {
+        _ if table.partitions.iter().any(|partition| partition.problem.is_some()) => "stopped",
+        TableStatus { last_error: Some(_), .. } => "error",
+        _ if !table.in_doubt.is_empty() => "in doubt",
+        _ if table.state.as_deref().is_some_and(|state| state != "RUNNING") => "not refreshing",
+        _ => "ok",
+    }
+}
+
+fn last_heard(table: &TableStatus) -> String {
+    match (&table.source, table.source_age_seconds) {
+        (Some(source), Some(age)) => {
+            format!("{source}, {} ago", HumanDuration(Duration::from_secs(age.unsigned_abs())))
+        }
+        (Some(source), None) => format!("{source}, no records"),
+        (None, _) => String::new(),
+    }
 }

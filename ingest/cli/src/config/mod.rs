@@ -70,11 +70,17 @@ impl Config {
         let snowflake = file.snowflake;
         let dead_letter_topic = file.dead_letters.topic;
 
-        let (defaults_at, defaults) =
+        let (defaults_at, mut defaults) =
             file.defaults.map(|defaults| (defaults.span().start, defaults.into_inner())).unwrap_or_default();
         if defaults.options() != defaults {
             return Err(text
                 .error(defaults_at, "`name`, `topics`, `database` and `schema` cannot be under [defaults]"));
+        }
+        let mut tables: Vec<_> = file.tables.into_iter().collect();
+        if is_local {
+            // The embedded emulator has one warehouse.
+            defaults.warehouse = None;
+            tables.iter_mut().for_each(|(_, settings)| settings.warehouse = None);
         }
         let base = base_spec(&snowflake, is_local);
         let validate = |settings: &table::TableConfig| {
@@ -83,7 +89,6 @@ impl Config {
         base.validate().map_err(|problem| text.in_file(format!("[snowflake]: {problem}")))?;
         validate(&defaults).map_err(|problem| text.error(defaults_at, format!("[defaults]: {problem}")))?;
 
-        let mut tables: Vec<_> = file.tables.into_iter().collect();
         tables.sort_by_key(|(key, _)| key.span().start);
         let entry = |(key, settings): &(toml::Spanned<String>, table::TableConfig)| {
             let entry = TableEntry::new(key.get_ref(), settings.over(&defaults));

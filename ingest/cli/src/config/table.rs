@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use snowsink_decode::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
 use snowsink_engine::{MAX_SHARDS, OnBadRecord, OnRejectedRow, Route};
+use snowsink_snowflake::quote;
 use snowsink_tables::{CurrentMode, Deletes, Keyless, Order, TableSpec};
 
 use super::text::List;
@@ -33,6 +34,7 @@ table_config! {
     database: String,
     schema: String,
 
+    warehouse: String,
     current: CurrentMode,
     target_lag_minutes: u32,
     deletes: Deletes,
@@ -97,6 +99,12 @@ impl TableConfig {
         let only_inserts = decode.records == Records::Plain && key.is_empty() && !has_ruled_key;
         let spec = TableSpec {
             current: self.current.unwrap_or(if only_inserts { CurrentMode::None } else { base.current }),
+            warehouse: self
+                .warehouse
+                .as_deref()
+                .map(quote::resolve)
+                .filter(|name| !name.is_empty())
+                .or(base.warehouse),
             target_lag_minutes: self.target_lag_minutes.unwrap_or(base.target_lag_minutes),
             deletes: self.deletes.unwrap_or(base.deletes),
             order: self.order.unwrap_or(base.order),

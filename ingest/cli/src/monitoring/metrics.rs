@@ -78,6 +78,9 @@ impl Collector for Scrape {
         let tables: Vec<_> =
             snapshot.tables.iter().map(|(name, report)| (dotted(name), name, report)).collect();
         self.process(&mut encoder, snapshot.queued_bytes)?;
+        let ages = self.0.source_ages(&snapshot).map(|(source, age)| (vec![("source", source)], age));
+        let help = "Time since the source's last event or heartbeat";
+        family(&mut encoder, Gauge, "snowsink_source_age_seconds", help, ages)?;
         for (kind, name, help, value) in PER_TABLE {
             let series = tables
                 .iter()
@@ -134,6 +137,11 @@ impl Scrape {
             })
         });
         family(encoder, Gauge, "snowsink_table_state", "1 for the state that the table is in", states)?;
+
+        let stuck = tables.iter().map(|(label, _, table)| {
+            (vec![("table", &**label)], u8::from(self.0.obstacle(table).is_some()).into())
+        });
+        family(encoder, Gauge, "snowsink_table_stuck", "1 if the table has stopped or stalled", stuck)?;
 
         let current = tables.iter().filter_map(|(label, _, table)| {
             Some((vec![("table", &**label), ("state", table.current.as_ref()?.state.as_deref()?)], 1.0))

@@ -108,12 +108,15 @@ async fn status(State(watch): State<Arc<Watch>>) -> Json<Value> {
             "current_staleness_seconds": current.data_timestamp_ms.map(staleness_seconds),
         })
     });
+    let sources =
+        watch.source_ages(&snapshot).map(|(source, age)| json!({ "source": source, "age_seconds": age }));
     Json(json!({
         "name": watch.name,
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": watch.started.elapsed().as_secs(),
         "unready": unready,
         "lag": snapshot.lag,
+        "sources": sources.collect::<Vec<_>>(),
         "history": history.points,
         "tables": tables.collect::<Vec<_>>(),
     }))

@@ -3,6 +3,7 @@
 const POLL_MS = 2000;
 const MAX_POINTS = 300;
 const MAX_REASONS = 3;
+const MAX_SOURCES = 12;
 
 const byId = (id) => document.getElementById(id);
 const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
@@ -101,11 +102,13 @@ function drawVerdict(text, className, reasons) {
   byId("unready").replaceChildren(...[...reasons.slice(0, MAX_REASONS), ...more].map((line) => element("li", {}, line)));
 }
 
-function drawSummary({ name, version, uptime_seconds, unready, lag, tables }) {
+function drawSummary({ name, version, uptime_seconds, unready, lag, sources, tables }) {
   document.title = `${name}: ${unready.length ? "not ready" : "ready"}`;
   setText(byId("name"), name);
   setText(byId("about"), `snowsink ${version}, up ${span(uptime_seconds)}`);
-  drawVerdict(...(unready.length ? ["not ready", "bad"] : ["ready", "good"]), unready);
+  const failed = tables.filter((table) => table.state === "failed").length;
+  const ready = failed ? [`ready, ${count(failed)} failed`, "bad"] : ["ready", "good"];
+  drawVerdict(...(unready.length ? ["not ready", "bad"] : ready), unready);
   const sum = (key) => tables.reduce((total, table) => total + table[key], 0);
   const totals = {
     "Tables": count(tables.length),
@@ -115,6 +118,8 @@ function drawSummary({ name, version, uptime_seconds, unready, lag, tables }) {
     "Lag in offsets": count(lag),
     "Dead letters": count(sum("dead_letters")),
   };
+  const oldest = sources.toSorted((a, b) => b.age_seconds - a.age_seconds).slice(0, MAX_SOURCES);
+  for (const { source, age_seconds } of oldest) totals[`Last heard from ${source}`] = `${span(age_seconds)} ago`;
   const tile = ([title, value]) => element("div", {}, element("dt", {}, title), element("dd", {}, value));
   byId("totals").replaceChildren(...Object.entries(totals).map(tile));
 }

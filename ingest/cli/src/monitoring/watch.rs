@@ -40,18 +40,25 @@ impl Watch {
             .collect()
     }
 
-    /// Why the sink is not ready, if it is not.
+    /// Why the sink is not ready, if it is not. A table in trouble must not hold up a rollout while others work.
     pub fn unready(&self) -> Vec<String> {
         let snapshot = self.monitor.snapshot();
         let waiting =
             (!snapshot.assigned).then(|| "the consumer group has not assigned partitions yet".into());
         let tables = snapshot.tables.iter();
-        let tables =
-            tables.filter_map(|(name, table)| Some(format!("{} {}", dotted(name), self.obstacle(table)?)));
+        let tables: Option<Vec<_>> =
+            tables.map(|(name, table)| Some(format!("{} {}", dotted(name), self.obstacle(table)?))).collect();
+        let tables = tables.unwrap_or_default();
         self.hung().into_iter().chain(snapshot.source_trouble.clone().or(waiting)).chain(tables).collect()
     }
 
-    /// What follows the table's name, if it keeps the sink from being ready.
+    /// Seconds since each source's last event or heartbeat. One that has none has been silent since the start.
+    pub fn source_ages<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = (&'a str, f64)> {
+        let uptime = self.started.elapsed().as_secs_f64();
+        snapshot.last_events.iter().map(move |(source, ms)| (&**source, ms.map_or(uptime, staleness_seconds)))
+    }
+
+    /// What follows the table's name, if it has stopped or stalled.
     pub fn obstacle(&self, table: &TableReport) -> Option<String> {
         let reason = table.reason.as_deref();
         if table.state == TableState::Failed {
@@ -118,7 +125,7 @@ pub fn age_seconds(since: Option<Instant>) -> Option<f64> {
     since.map(|since| since.elapsed().as_secs_f64())
 }
 
-/// How far a dynamic table is behind the clock.
+/// How far a dynamic table or a source is behind the clock.
 pub fn staleness_seconds(data_timestamp_ms: i64) -> f64 {
     (now_ms() - data_timestamp_ms).max(0) as f64 / 1e3
 }

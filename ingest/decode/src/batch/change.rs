@@ -14,7 +14,7 @@ use crate::metadata::{MetaField, scalar};
 use crate::types::{Datum, Kind};
 use crate::value::Value;
 
-const HOUR_MS: i64 = 3_600_000;
+pub(super) const HOUR_MS: i64 = 3_600_000;
 
 type Image<'a> = Option<&'a [Value<'a>]>;
 

@@ -18,3 +18,4 @@ mod schema_history;
 mod schema_id;
 mod slot;
 pub(crate) mod table;
+mod toasted_nulls;

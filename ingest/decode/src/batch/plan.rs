@@ -8,6 +8,7 @@ use super::columns::Columns;
 use super::fast_path::{self, FastPath};
 use super::schema_id::PlanSchema;
 use super::slot::{Class, Slot, clash};
+use super::toasted_nulls;
 use crate::envelope::Form;
 use crate::error::DecodeError;
 use crate::layout::{Field, Layout, RecordKey};
@@ -30,6 +31,8 @@ pub(crate) struct Plan {
     pub loose_key_fields: Vec<usize>,
     /// The fields that are not in the Kafka key.
     pub other_fields: Vec<usize>,
+    /// The slots whose unchanged TOAST value comes as null.
+    pub(super) toasted_as_null: Vec<usize>,
     pub(super) schema: PlanSchema,
 }
 
@@ -95,6 +98,9 @@ impl Compiler<'_> {
                 .filter(is_loose)
                 .collect(),
             other_fields: self.data_fields().map(|(at, _)| at).filter(is_loose).collect(),
+            toasted_as_null: (0..slots.len())
+                .filter(|at| toasted_nulls::may_come_as_null(&slots[*at]))
+                .collect(),
             schema,
             slots,
         })

@@ -11,8 +11,8 @@ use super::partitioning::{self, KeyHasher};
 use super::plan::{Compiler, Identity, Plan};
 use super::rows::{Annotation, Context, OpenBatch, RecordMeta};
 use super::schema_history::SchemaHistory;
-use super::{hash, order};
-use crate::envelope::{self, ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
+use super::{hash, order, toasted_nulls};
+use crate::envelope::{self, ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op, SignalFilter};
 use crate::error::{DecodeError, OptionsError};
 use crate::json_text;
 use crate::layout::RecordKey;
@@ -26,6 +26,8 @@ use crate::types::Placeholder;
 pub(crate) struct TableDecoder {
     rules: Result<Arc<Rules>, OptionsError>,
     envelope: EnvelopeOptions,
+    /// Only until the topic has shown itself to be a real table's.
+    signals: Option<SignalFilter>,
     key_hasher: KeyHasher,
     /// The latest first.
     plans: Vec<Plan>,
@@ -40,11 +42,14 @@ pub(crate) struct TableDecoder {
 
 impl TableDecoder {
     pub fn new(options: Arc<DecodeOptions>, origin: Origin, known: &[Column]) -> Self {
+        let signals =
+            SignalFilter::for_topic(&origin.topic).filter(|_| known.is_empty() && !options.has_key());
         let mut rows = OpenBatch::new(Columns::new(known, options.on_type_change), origin);
         partitioning::note_origin(&rows.origin, &mut rows.traits);
         let (records, tombstones) = (options.records, options.tombstones);
         Self {
             envelope: EnvelopeOptions { records, tombstones, has_key: options.has_key() },
+            signals,
             key_hasher: KeyHasher::default(),
             plans: Vec::new(),
             rows,
@@ -108,6 +113,12 @@ impl EventSink for TableDecoder {
     }
 
     fn write(&mut self, event: &ChangeEvent<'_>) -> Result<(), DecodeError> {
+        if let Some(signals) = &mut self.signals {
+            if signals.is_signal(event) {
+                return Ok(());
+            }
+            self.signals = None;
+        }
         let rules = self.rules.as_ref().map_err(|error| DecodeError::StopTable(error.to_string()))?;
         let &ChangeEvent { record, op, form, key, layout, before, metadata, .. } = event;
         let processed_ms = metadata[MetaField::ProcessedMs].as_i64().or(record.timestamp_ms);
@@ -187,6 +198,10 @@ impl EventSink for TableDecoder {
         let is_keyless = plan.is_keyless;
         if !self.rows.unsent.is_empty() || (is_keyless && form != Form::Plain) {
             change.note_unsent(plan, &mut self.rows);
+        }
+        for at in plan.toasted_as_null.iter().filter(|_| form != Form::Plain) {
+            let (sends_before, now_ms) = (self.state.has_sent_before_images, processed_ms.unwrap_or(0));
+            toasted_nulls::note(&plan.slots[*at], event, sends_before, now_ms, &mut self.rows.traits);
         }
 
         // An export has no place in the stream, and events without a key have no order that matters.

@@ -9,11 +9,13 @@ mod event;
 mod flattened;
 mod mongodb;
 mod nested;
+mod signals;
 
 pub(crate) use self::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
 pub(crate) use self::mongodb::is_document;
 use self::nested::Lookup;
 pub(crate) use self::nested::{MemberKind, NestedEnvelope, Role};
+pub(crate) use self::signals::SignalFilter;
 use crate::error::DecodeError;
 use crate::layout::{RecordKey, Row};
 use crate::metadata::{MetaField, SourceMetadata};

@@ -50,12 +50,23 @@ fn is_unsigned_bigint(source_type: &str) -> bool {
 }
 
 /// A field's type for its column's comment: the database's own if the connector propagates it.
-pub(crate) fn describe_connect<'a>(kind: &Kind, parameter: impl Fn(&str) -> Option<&'a str>) -> String {
+///
+/// `items` are the Connect type and name of an array's items. Two that our kinds do not tell apart are spelled out,
+/// since such arrays have no TOAST placeholder.
+pub(crate) fn describe_connect<'a>(
+    kind: &Kind,
+    items: [Option<&str>; 2],
+    parameter: impl Fn(&str) -> Option<&'a str>,
+) -> String {
     let length = parameter("__debezium.source.column.length");
     match (parameter(SOURCE_TYPE), length, parameter("__debezium.source.column.scale")) {
         (Some(ty), Some(length), Some(scale)) => format!("{ty}({length},{scale})"),
         (Some(ty), Some(length), None) => format!("{ty}({length})"),
         (Some(ty), None, _) => ty.into(),
-        (None, ..) => kind.to_string(),
+        (None, ..) => match items {
+            [Some("int16"), None] => "_INT2".into(),
+            [_, Some("io.debezium.data.Enum")] => "_ENUM".into(),
+            _ => kind.to_string(),
+        },
     }
 }

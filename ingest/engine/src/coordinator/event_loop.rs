@@ -18,7 +18,7 @@ use crate::monitor::Snapshot;
 use crate::partition::{Action, Event, Notice, PartitionConfig, PartitionWriter};
 use crate::registry::RegistryError;
 use crate::settings::{OnRejectedRow, Tuning};
-use crate::source::{PartitionId, SourceError, SourceEvent};
+use crate::source::{LastEvents, PartitionId, SourceError, SourceEvent};
 use crate::target::Snowflake;
 use crate::topic::{Offsets, TopicPartition};
 use crate::worker::{Address, Command, WorkerEvent};
@@ -47,6 +47,7 @@ pub struct Coordinator<S> {
     stop_by: Option<Instant>,
     assigned: bool,
     ends: Offsets,
+    last_events: LastEvents,
     group_offsets: Offsets,
     outage: Option<SourceError>,
     offsets_done: u64,
@@ -66,6 +67,7 @@ impl<S: Snowflake> Coordinator<S> {
             revocation: None,
             stop_by: None,
             assigned: false,
+            last_events: LastEvents::new(),
             group_offsets: Offsets::new(),
             outage: None,
             offsets_done: 0,
@@ -168,6 +170,7 @@ impl<S: Snowflake> Coordinator<S> {
             }
             SourceEvent::Ends(ends) if self.services.until.is_none() => self.ends = ends,
             SourceEvent::Ends(_) => {}
+            SourceEvent::LastEvents(last_events) => self.last_events = last_events,
             SourceEvent::Identities(topics) => {
                 let is_recreated = |owned: &OwnedPartition| {
                     topics.get(&*owned.at.topic).is_some_and(|it| owned.writer.reads_other_than(it))
@@ -391,6 +394,7 @@ impl<S: Snowflake> Coordinator<S> {
             lag: self.tables.values().map(|table| table.report.lag).sum(),
             queued_bytes: self.services.budget.queued(),
             source_trouble: self.outage.as_ref().map(ToString::to_string),
+            last_events: self.last_events.clone(),
         });
     }
 }

@@ -1,6 +1,6 @@
 //! What Kafka and a dump both provide.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -111,6 +111,7 @@ pub enum SourceEvent {
     },
     /// Where the partitions end now.
     Ends(Offsets),
+    LastEvents(LastEvents),
     /// Each topic's identity, as it was a moment ago.
     Identities(HashMap<String, LogIdentity>),
     /// In a finite run, the group's offsets: how far other processes have come.
@@ -119,6 +120,9 @@ pub enum SourceEvent {
     Outage(Option<SourceError>),
     Failed(SourceError),
 }
+
+/// By source, the time of its newest record, to the second. `None` if none has been seen in Kafka.
+pub type LastEvents = BTreeMap<String, Option<i64>>;
 
 pub type Events = Arc<dyn Fn(SourceEvent) + Send + Sync>;
 

@@ -8,6 +8,7 @@ mod payloads;
 mod thread;
 mod topics;
 
+pub use api::LastEvents;
 pub(crate) use api::{Events, OpenSource, SourceAdmin, SourceEvent, Subscription, ask};
 pub use api::{HeaderList, Input, Item, PartitionId, RecordSource};
 #[cfg(test)]

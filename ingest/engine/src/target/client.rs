@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 
 use super::api::Snowflake;
 use super::ledger::Ledger;
+use super::partitioned::PartitionWatch;
 use super::self_test::{SelfTest, Trial};
 use super::{dead_letters, maintenance};
 use crate::batch::DeadLetterBatch;
@@ -54,6 +55,7 @@ pub struct Target {
     /// A table's partitions share one answer.
     observations: Mutex<HashMap<ObjectName, Arc<tokio::sync::Mutex<Observation>>>>,
     self_test: SelfTest,
+    partitioned: PartitionWatch,
     /// By pipe and channel.
     ledgers: Mutex<HashMap<(ObjectName, String), Ledger>>,
     /// The table that each pipe loads.
@@ -76,6 +78,7 @@ impl Target {
             tables_in_sql: Semaphore::new(TABLES_IN_SQL),
             observations: Mutex::default(),
             self_test: SelfTest::default(),
+            partitioned: PartitionWatch::default(),
             ledgers: Mutex::default(),
             specs: Mutex::default(),
             has_dead_letter_table: AtomicBool::new(false),
@@ -346,6 +349,7 @@ impl Snowflake for Target {
     async fn maintain(&self, spec: &TableSpec) -> Health {
         let first_rows = self.ddl.show_first_rows(spec).await;
         let _turn = self.tables_in_sql.acquire().await;
+        self.partitioned.look(&self.sql, &self.ddl, spec).await;
         let health = maintenance::check(&self.ddl, spec).await;
         Health { problem: health.problem.or(first_rows.err().map(|error| error.to_string())), ..health }
     }
@@ -357,6 +361,7 @@ impl Snowflake for Target {
 
     async fn finish(&self, spec: &TableSpec) -> Result<Health, Fault> {
         let _turn = self.tables_in_sql.acquire().await;
+        self.partitioned.look(&self.sql, &self.ddl, spec).await;
         Ok(maintenance::finish(&self.ddl, spec, self.settings.refresh_at_end).await?)
     }
 }

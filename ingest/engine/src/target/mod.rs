@@ -7,6 +7,7 @@ mod connect;
 pub(crate) mod dead_letters;
 mod ledger;
 mod maintenance;
+mod partitioned;
 mod rejected_rows;
 mod self_test;
 mod takeover;

@@ -15,7 +15,6 @@ pub struct Account {
     sql: SqlClient,
     /// The exact name of the role in use.
     pub role: String,
-    warehouse: Option<String>,
 }
 
 pub async fn sign_in(report: &mut Report, connection: &Connection) -> Option<Account> {
@@ -41,7 +40,7 @@ pub async fn sign_in(report: &mut Report, connection: &Connection) -> Option<Acc
     if let Some(wrong) = report.passed("account", account::wrong_parameters(&sql).await).flatten() {
         report.fail("account", wrong);
     }
-    Some(Account { sql, role, warehouse: connection.warehouse.clone() })
+    Some(Account { sql, role })
 }
 
 /// Asks about a pipe that need not exist. Any answer but a refused token shows that the host can be reached.
@@ -71,13 +70,20 @@ impl Account {
         Some(held)
     }
 
-    /// Does not wake it.
-    pub async fn check_warehouse(&self, report: &mut Report, specs: &[TableSpec]) {
-        let (level, note) = match specs.iter().any(|spec| spec.mode().needs_warehouse()) {
+    /// Wakes none of them.
+    pub async fn check_warehouses(&self, report: &mut Report, specs: &[TableSpec]) {
+        for name in specs.iter().map(|spec| spec.warehouse.as_deref()).unique() {
+            let mut users = specs.iter().filter(|spec| spec.warehouse.as_deref() == name);
+            self.check_warehouse(report, name, users.any(|spec| spec.mode().needs_warehouse())).await;
+        }
+    }
+
+    async fn check_warehouse(&self, report: &mut Report, name: Option<&str>, is_needed: bool) {
+        let (level, note) = match is_needed {
             true => (Level::Fail, ""),
             false => (Level::Warn, ". `verify` needs one, as does a table whose channels have expired"),
         };
-        let Some(name) = &self.warehouse else {
+        let Some(name) = name else {
             report.add(level, "warehouse", format!("none is set{note}"));
             return report.fix("set `warehouse` under [snowflake]");
         };

@@ -1,6 +1,7 @@
 //! Tries all that a run needs, and gives the fix for each failure. Only the probes change anything.
 
 mod account;
+mod connector;
 mod probe;
 mod records;
 mod report;
@@ -12,6 +13,7 @@ use snowsink_engine::source::Topics;
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::{CurrentMode, TableSpec};
 
+pub use self::connector::check as connector;
 pub use self::probe::{Checked, names as probe_names};
 pub use self::report::{Entry, Level, Report};
 use crate::deployment::{Deployment, TABLES_AT_ONCE};
@@ -51,7 +53,7 @@ pub fn run(
     let mut held = None;
     if let Some(account) = &account {
         held = deployment.block_on(account.check_grants(report, &specs));
-        deployment.block_on(account.check_warehouse(report, &specs));
+        deployment.block_on(account.check_warehouses(report, &specs));
     }
     records::check(report, &samples);
     match held.filter(|held| held.reaches_schemas) {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use indicatif::HumanCount;
-use snowsink_decode::{Key, Records};
+use itertools::Itertools;
+use snowsink_decode::{FieldOrder, Key, Records, array_has_placeholder};
 use snowsink_engine::OnBadRecord;
 use snowsink_engine::source::Topics;
 use snowsink_snowflake::ObjectName;
@@ -53,6 +54,27 @@ pub fn list_topics(
     topics
 }
 
+/// Only PostgreSQL's schemas have a fixed order.
+fn check_arrays(report: &mut Report, subject: &str, sample: &TableSample) {
+    let is_at_risk = |ty: &str| (ty.ends_with("[]") || ty.starts_with('_')) && !array_has_placeholder(ty);
+    let columns = sample.shape.columns.iter().filter(|column| is_at_risk(&column.source_type));
+    let names = columns.map(|column| format!("`{}`", column.source_name)).join(", ");
+    let is_postgres = sample.shape.schemas.iter().any(|schema| schema.order == FieldOrder::Fixed);
+    if names.is_empty() || !is_postgres || sample.has_before_images {
+        return;
+    }
+    let (level, evidence) = match sample.has_updates {
+        true => (Level::Fail, "its updates have none"),
+        false => (Level::Warn, "the sample has no update to show one"),
+    };
+    let finding = format!(
+        "Debezium sends null for a long array in {names} that an update left unchanged, unless there is a \
+         before-image, and {evidence}"
+    );
+    report.add(level, subject, finding);
+    report.fix("run ALTER TABLE ... REPLICA IDENTITY FULL at the source");
+}
+
 pub fn check(report: &mut Report, samples: &BTreeMap<ObjectName, TableSample>) {
     // A converter's setting shows in every table, and is one finding.
     let mut warned = BTreeMap::<&str, Vec<&str>>::new();
@@ -68,6 +90,7 @@ pub fn check(report: &mut Report, samples: &BTreeMap<ObjectName, TableSample>) {
             report.add(if stops { Level::Fail } else { Level::Warn }, &subject, finding);
             report.fix("correct the producer, or the table's `format`, `records` or `key`; such records become dead letters, or stop the table");
         }
+        check_arrays(report, &subject, sample);
         let is_change_data = sample.route.decode.records != Records::Plain;
         let is_unproven = sample.shape.key == Key::Hash && !sample.has_updates_or_deletes;
         let ours = [(sample.lacks_schemas, NO_SCHEMAS), (is_unproven, UNPROVEN_BEFORE_IMAGES)];

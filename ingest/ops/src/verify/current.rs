@@ -23,6 +23,7 @@ pub fn compare_current(
     report: &mut Report,
 ) -> Result<()> {
     let Deployment { ddl, sql, runtime, .. } = deployment;
+    let sql = &spec.client(sql);
     let count = |table: &ObjectName| runtime.block_on(current::count(sql, table));
     let Some(columns) = runtime.block_on(ddl.observe(spec))?.filter(|_| spec.mode() != CurrentMode::None)
     else {

@@ -125,7 +125,7 @@ pub fn compare_export(
     let places_of = |of_key: u64| {
         digests.partition_point(|it| it.0 < of_key)..digests.partition_point(|it| it.0 <= of_key)
     };
-    runtime.block_on(current::read_pages(sql, spec, &latest, |page| {
+    runtime.block_on(current::read_pages(&spec.client(sql), spec, &latest, |page| {
         for mut row in reading.fields.stored(page) {
             if is_delete(&row) {
                 continue;

@@ -83,7 +83,7 @@ pub async fn rejected_rows(
     );
     let row =
         |row: &Vec<_>| Some(RejectedRow { offset: cell(row, 0)?, reason: cell(row, 1).unwrap_or_default() });
-    Ok(fetch::rows(sql, &query).await?.data.iter().filter_map(row).collect())
+    Ok(fetch::rows(&spec.client(sql), &query).await?.data.iter().filter_map(row).collect())
 }
 
 /// One topic's rows in a changelog.
@@ -100,12 +100,17 @@ impl TopicRows {
     pub fn new(sql: &SqlClient, spec: &TableSpec, topic: &str, owns_unnamed: bool) -> Self {
         let unnamed = if owns_unnamed { " OR __TOPIC IS NULL" } else { "" };
         let of_topic = format!("(__TOPIC = {}{unnamed})", literal(topic));
-        Self { sql: sql.clone(), changelog: spec.changelog(), of_topic, has_epochs: true }
+        Self { sql: spec.client(sql), changelog: spec.changelog(), of_topic, has_epochs: true }
     }
 
     /// For [`last_offsets`](Self::last_offsets) of Popsink's changelogs, which lack `__TOPIC` and `__EPOCH`.
     pub fn of_popsink(sql: &SqlClient, spec: &TableSpec) -> Self {
-        Self { sql: sql.clone(), changelog: spec.changelog(), of_topic: "TRUE".into(), has_epochs: false }
+        Self {
+            sql: spec.client(sql),
+            changelog: spec.changelog(),
+            of_topic: "TRUE".into(),
+            has_epochs: false,
+        }
     }
 
     /// Leaves out backfills, whose offsets are not Kafka's.
@@ -191,7 +196,7 @@ impl BackfillRows<'_> {
     async fn select(&self, columns: &str, condition: &str) -> Result<Rows, Error> {
         let changelog = self.spec.changelog();
         let query = format!("SELECT {columns} FROM {changelog} WHERE __PARTITION = -1 AND {condition}");
-        fetch::rows(self.sql, &query).await
+        fetch::rows(&self.spec.client(self.sql), &query).await
     }
 
     pub async fn loads_with_row(&self, offset: i64, hash: i128) -> Result<Vec<i64>, Error> {

@@ -7,5 +7,6 @@ pub mod dead_letters;
 pub mod demo;
 mod fetch;
 pub mod grants;
+pub mod partitions;
 pub mod probes;
 pub mod self_test;

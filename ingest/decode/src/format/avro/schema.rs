@@ -244,7 +244,10 @@ impl Parser {
 
     fn describe(&mut self, id: TypeId, schema: &Json) {
         let ty = &mut self.types.0[id];
-        let described = describe_connect(&ty.kind, |name| parameter(schema, name));
+        // Optional items are a union with null.
+        let items = schema["items"].get(1).unwrap_or(&schema["items"]);
+        let items = ["connect.type", "connect.name"].map(|key| items[key].as_str());
+        let described = describe_connect(&ty.kind, items, |name| parameter(schema, name));
         ty.source_type = Some(described).filter(|described| *described != ty.kind.to_string());
     }
 

@@ -42,9 +42,10 @@ fn fields(schema: &Json) -> &[Json] {
 fn field(schema: &Json) -> Result<Field, Malformed> {
     let name = schema["field"].as_str().ok_or("has a schema with a field that has no name")?;
     let kind = kind(schema).map_err(|why| format!("{why} in the field `{name}`"))?;
+    let items = ["type", "name"].map(|key| schema["items"][key].as_str());
     Ok(Field {
         name: name.into(),
-        source_type: describe_connect(&kind, |name| schema["parameters"][name].as_str()),
+        source_type: describe_connect(&kind, items, |name| schema["parameters"][name].as_str()),
         kind,
         optional: schema["optional"] == true,
         default: Some(&schema["default"]).filter(|default| !default.is_null()).map(Json::to_string),

@@ -1,6 +1,6 @@
 //! Questions to the cluster: its topics, their ends, and a consumer group's offsets. Every call blocks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -121,6 +121,27 @@ impl Cluster {
             }
         };
         answer.elements().iter().map(entry).collect()
+    }
+
+    /// Those of the partitions that have a record with at least this timestamp.
+    pub(super) fn with_records_since(
+        &self,
+        asked: &HashMap<&TopicPartition, i64>,
+    ) -> Result<HashSet<TopicPartition>, SourceError> {
+        let mut list = TopicPartitionList::with_capacity(asked.len());
+        let answer = asked
+            .iter()
+            .try_for_each(|(at, ms)| list.add_partition_offset(&at.topic, at.partition, Offset::Offset(*ms)))
+            .and_then(|()| self.consumer.offsets_for_times(list, TIMEOUT));
+        let mut found = HashSet::new();
+        for element in answer.map_err(|error| self.failed(error))?.elements() {
+            let at = TopicPartition::new(element.topic(), element.partition());
+            element
+                .error()
+                .map_err(|error| SourceError::Kafka(format!("Kafka cannot search {at} by time: {error}")))?;
+            found.extend(matches!(element.offset(), Offset::Offset(_)).then_some(at));
+        }
+        Ok(found)
     }
 
     /// The group's offsets that snowsink committed. Those of other programs prove nothing.

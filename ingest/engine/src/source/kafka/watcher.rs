@@ -1,4 +1,4 @@
-//! Looks now and then at which topics there are, and how far their partitions reach.
+//! Looks now and then at which topics there are, how far their partitions reach, and how fresh they are.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 
 use super::cluster::Cluster;
+use super::freshness::Freshness;
 use crate::source::api::{Events, SourceEvent, Subscription};
 use crate::source::error::SourceError;
 use crate::token::LogIdentity;
@@ -43,6 +44,7 @@ impl Watcher {
         closed: &Receiver<()>,
     ) {
         let mut subscribed = BTreeSet::new();
+        let (mut freshness, mut has_warned) = (Freshness::default(), false);
         let mut looked: Option<Instant> = None;
         let interval = self.refresh_interval.map_or(WATCH_INTERVAL, |refresh| refresh.min(WATCH_INTERVAL));
         loop {
@@ -60,7 +62,15 @@ impl Watcher {
                     }
                     self.cluster.ends(&partitions)
                 });
+                let asks_freshness = ends.is_ok() && !self.once;
                 events(SourceEvent::Outage(ends.map(|ends| events(SourceEvent::Ends(ends))).err()));
+                match asks_freshness.then(|| freshness.look(&self.cluster, &partitions)) {
+                    Some(Ok(last_events)) => events(SourceEvent::LastEvents(last_events.clone())),
+                    Some(Err(error)) if !std::mem::replace(&mut has_warned, true) => {
+                        tracing::warn!("cannot tell the sources' age: {error}");
+                    }
+                    _ => {}
+                }
                 looked = Some(Instant::now());
             }
             if closed.recv_timeout(WATCH_TICK).is_err_and(|error| error.is_disconnected()) {
