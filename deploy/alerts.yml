@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "{{ $labels.table }} has stopped. The status page and the log give the reason."
 
+      - alert: SnowsinkTableStalled
+        expr: snowsink_table_stuck == 1 unless ignoring (state) snowsink_table_state{state="failed"} == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.table }} has a backlog and makes no progress. The status page gives the reason."
+
       # `unless … offset` catches a table whose very first scrape has a count already.
       - alert: SnowsinkRowsRejected
         expr: >

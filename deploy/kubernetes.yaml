@@ -55,7 +55,7 @@ spec:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 20
             timeoutSeconds: 5
-          # One stopped table makes its pod unready, which holds up a rollout until it is mended.
+          # A stopped table holds up a rollout only if its pod has no other table that works.
           readinessProbe:
             httpGet: { path: /readyz, port: http }
             timeoutSeconds: 5

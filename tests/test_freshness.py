@@ -1,9 +1,14 @@
 """The age of each source, readiness with a failed table, and a warehouse for each table."""
 
 import json
+import re
 import time
+from contextlib import closing
+from datetime import UTC, datetime
 
-from harness import Record, change, write_dump
+from devenv.system import ROOT
+from harness import Record, change, wait_until, write_dump
+from harness.browser import Browser
 from harness.listener import Listener
 from harness.rig import QUICK
 
@@ -12,7 +17,7 @@ def ago(seconds):
     return int((time.time() - seconds) * 1000)
 
 
-def test_a_sources_age_counts_its_events_and_the_heartbeats_that_the_sink_does_not_read(kafka, start_emulator):
+def test_a_sources_age_counts_its_events_and_the_heartbeats_that_the_sink_does_not_read(kafka, start_emulator, tmp_path):
     def heartbeat(seconds):
         return Record(beats, b"{}", b'{"ts_ms":1}', timestamp_ms=ago(seconds))
 
@@ -44,12 +49,24 @@ def test_a_sources_age_counts_its_events_and_the_heartbeats_that_the_sink_does_n
         f"{leads['source']}, 2 hours ago",
     ]
 
+    with closing(Browser(tmp_path / "chromium")) as page:
+        page.call("Page.navigate", url=http.url)
+        tiles = wait_until(lambda: page.texts("#totals div")[6:], "the sources on the page")
+        assert leads["source"] in tiles[0] and re.search(r"eu\.shop\s*5\d min ago", tiles[1])
+
     kafka.produce([heartbeat(0)])
     http.sink.wait_until(lambda: age("eu.shop") < 300, "the heartbeat to count")
     assert age("crm") >= 7000
     kafka.produce([change("c", {"id": 2}, topic="crm.public.leads", ts_ms=ago(-5000))])
     http.sink.wait_until(lambda: 0 <= age("crm") < 300, "an event from a clock that is ahead to count")
-    assert len(json.loads(http.get("status.json")[1])["sources"]) == 2
+
+
+def test_the_manuals_dbt_source_gives_the_time_of_the_last_load(local, tmp_path):
+    [field] = re.findall(r"loaded_at_field: (.*)", (ROOT / "docs" / "operations.md").read_text())
+    began = datetime.now(UTC)
+    local.run("--from", write_dump(tmp_path / "dump", [change("c", {"id": 1})]))
+    [row] = local.sql(f"SELECT MAX({field}) AS LOADED FROM ITEMS")
+    assert began <= datetime.fromisoformat(row["LOADED"]).replace(tzinfo=UTC) <= datetime.now(UTC)
 
 
 def test_the_sink_is_ready_until_no_table_works(kafka, start_emulator):
