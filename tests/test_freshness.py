@@ -17,7 +17,9 @@ def ago(seconds):
     return int((time.time() - seconds) * 1000)
 
 
-def test_a_sources_age_counts_its_events_and_the_heartbeats_that_the_sink_does_not_read(kafka, start_emulator, tmp_path):
+def test_a_sources_age_counts_its_events_and_the_heartbeats_that_the_sink_does_not_read(
+    kafka, start_emulator, tmp_path
+):
     def heartbeat(seconds):
         return Record(beats, b"{}", b'{"ts_ms":1}', timestamp_ms=ago(seconds))
 
