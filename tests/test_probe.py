@@ -37,6 +37,7 @@ QUIRKS = {
     "streamed_rows_not_shown": ("warn", "row-count"),
     "idle_refresh_runs": ("warn", "idle-refresh"),
     "small_status_batch": ("FAIL", "status-batch"),
+    "iceberg_refused": ("FAIL", "iceberg-values"),
 }
 # Forms of a reply, either of which snowsink reads.
 READ_EITHER_WAY = ["json_auth_replies", "alternate_field_names", "unusable_warehouse_fails_request"]
@@ -66,7 +67,8 @@ def test_every_documented_assumption_holds_and_only_scratch_objects_are_dropped(
     emulator.admin(
         "CREATE TABLE SNOWSINK_PROBE_MINE (ID NUMBER); GRANT ALL ON TABLE SNOWSINK_PROBE_MINE TO ROLE INGEST"
     )
-    results = probed(emulator.command("check", "--probe"))
+    results = probed(emulator.command("check", "--probe", config={"tables": {"T": {"table_format": "iceberg"}}}))
+    assert "iceberg-dynamic" in results
     assert {name: result for name, result in results.items() if result[0] != "ok"} == {}
     assert objects(emulator) == ["SNOWSINK_PROBE_MINE"]
 
@@ -80,7 +82,7 @@ def test_each_quirk_of_the_emulator_is_noticed(start_emulator):
     known = {re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in re.findall(r"^    (\w+),$", source, re.MULTILINE)}
     assert known == {*QUIRKS, *READ_EITHER_WAY, *DONE_WITHOUT, *MET_IN_A_RUN}
 
-    both_modes = {"tables": {"T": {"current": "merge"}, "U": {"current": "dynamic"}}}
+    both_modes = {"tables": {"T": {"current": "merge"}, "U": {"current": "dynamic"}, "V": {"table_format": "iceberg"}}}
     for quirk, (level, name) in QUIRKS.items():
         emulator.set(quirks=[quirk], commit_delay_ms={"patient-open": 60_000, "reopen": 500}.get(name, 0))
         done = emulator.command("check", "--probe", name, config=both_modes, code=int(level == "FAIL"))

@@ -37,5 +37,6 @@ pub use format::schemas::{Registered, Schemas};
 pub use options::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
 pub use record::{Batch, Counts, Headers, Origin, Record};
 pub use snowsink_model::{
-    Column, ColumnType, FieldOrder, Key, OrderState, OrderTrail, Shape, array_has_placeholder, meta,
+    Column, ColumnType, FieldOrder, Key, OrderState, OrderTrail, Shape, TableFormat, array_has_placeholder,
+    meta,
 };

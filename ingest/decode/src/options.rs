@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, de};
+use snowsink_model::TableFormat;
 
 #[derive(Debug, Default, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +24,7 @@ pub struct DecodeOptions {
     pub filters: Vec<Filter>,
     pub unavailable_value_placeholder: Option<String>,
     pub on_type_change: OnTypeChange,
+    pub table_format: TableFormat,
     /// Whether the offset alone orders a partition's records that have no position in the source's log.
     pub orders_by_offset: bool,
 }

@@ -179,7 +179,11 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn data_type(&mut self) -> Result<Ty> {
-        Ty::parse(&self.parser.parse_data_type()?.to_string())
+        Ty::parse(&self.type_name()?)
+    }
+
+    pub fn type_name(&mut self) -> Result<String> {
+        Ok(self.parser.parse_data_type()?.to_string())
     }
 
     pub fn separated<T>(

@@ -84,6 +84,8 @@ pub enum Quirk {
     ErrorLoggingNotShown,
     /// `SHOW TABLES` counts no rows for a table that has a pipe.
     StreamedRowsNotShown,
+    /// The account cannot make Iceberg tables.
+    IcebergRefused,
     /// A retention of more than a day is refused.
     StandardEdition,
     /// Changes are kept for a dynamic table as long as for a stream.

@@ -11,7 +11,7 @@ pub struct Column {
     /// The exact name in Snowflake, such as `TOTAL` or `TOTAL__2`.
     pub name: String,
     pub ty: ColumnType,
-    /// Set where an existing column is narrower than ours: digits of a NUMBER, characters of a
+    /// Set where a column is narrower than a native one of ours: digits of a NUMBER, characters of a
     /// VARCHAR, bytes of a BINARY, or fraction digits of a time.
     pub limit: Option<u32>,
     /// The field's name and type at the source, which the column's comment records.

@@ -26,6 +26,10 @@ pub enum ColumnType {
 
 impl ColumnType {
     pub const INTEGER: Self = Self::Number { scale: 0 };
+
+    pub fn is_timestamp(self) -> bool {
+        matches!(self, Self::TimestampNtz | Self::TimestampTz)
+    }
 }
 
 /// The type as it is written in DDL.

@@ -25,8 +25,8 @@ pub fn resolve(typed: &str) -> String {
     }
 }
 
-/// An exact name for the places outside SQL that follow its rules: URL paths and token scopes.
-pub(crate) fn identifier_if_needed(name: &str) -> String {
+/// An exact name for the places outside SQL that follow its rules: URL paths, token scopes and options.
+pub fn identifier_if_needed(name: &str) -> String {
     let starts_well = name.starts_with(|first: char| first.is_ascii_uppercase() || first == '_');
     let plain = name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$'));
     if starts_well && plain { name.to_owned() } else { identifier(name) }

@@ -1,8 +1,9 @@
 //! The changelog's columns, as DESCRIBE shows them and as DDL writes them.
 
-use snowsink_model::{Column, ColumnType, meta};
+use snowsink_model::{Column, ColumnType, TableFormat, meta};
 
 use crate::comment::{self, ColumnComment};
+use crate::iceberg;
 use snowsink_snowflake::quote;
 
 const DEFAULT_VARCHAR_CHARS: u32 = 16_777_216;
@@ -26,13 +27,14 @@ impl Described {
     }
 
     /// From a row of DESCRIBE TABLE.
-    pub fn parse(name: &str, shown: &str, comment: &str) -> Self {
+    pub fn parse(name: &str, shown: &str, comment: &str, format: TableFormat) -> Self {
+        let is_iceberg = format == TableFormat::Iceberg;
         let (base, rest) = shown.split_once('(').unwrap_or((shown, ""));
         let mut arguments = rest.split([',', ')']).map(|argument| argument.trim().parse::<u32>().ok());
         let (size, scale) = (arguments.next().flatten(), arguments.next().flatten());
         let (ty, full_size) = match base.split_whitespace().next().unwrap_or_default() {
             "NUMBER" => (ColumnType::Number { scale: scale.unwrap_or(0).min(37) as u8 }, 38),
-            "FLOAT" => (ColumnType::Float, 0),
+            "FLOAT" | "DOUBLE" => (ColumnType::Float, 0),
             "BOOLEAN" => (ColumnType::Boolean, 0),
             "VARCHAR" => (ColumnType::Varchar, DEFAULT_VARCHAR_CHARS),
             "BINARY" => (ColumnType::Binary, DEFAULT_BINARY_BYTES),
@@ -40,12 +42,13 @@ impl Described {
             "TIME" => (ColumnType::Time, 9),
             "TIMESTAMP_NTZ" => (ColumnType::TimestampNtz, 9),
             "TIMESTAMP_TZ" => (ColumnType::TimestampTz, 9),
+            "TIMESTAMP_LTZ" if is_iceberg => (ColumnType::TimestampTz, 9),
             "VARIANT" => (ColumnType::Variant, 0),
             _ => (ColumnType::Other, 0),
         };
         let comment =
             ColumnComment::parse(comment).unwrap_or(ColumnComment { source: name.into(), ty: String::new() });
-        let limit = size.filter(|size| *size < full_size);
+        let limit = size.filter(|size| *size < full_size).or(format.limit(ty, size == Some(9)));
         let column =
             Column { name: name.into(), ty, limit, source_name: comment.source, source_type: comment.ty };
         if ty == ColumnType::Other || size.is_some_and(|size| size > full_size) {
@@ -68,9 +71,10 @@ impl Described {
     }
 
     /// The column's definition under `name`.
-    pub fn definition_as(&self, name: &str) -> String {
+    pub fn definition_as(&self, name: &str, format: TableFormat) -> String {
         let Column { source_name, source_type, .. } = &self.column;
-        let definition = format!("{} {}", quote::identifier(name), self.declared);
+        let own = iceberg::type_of(&self.column).filter(|_| format == TableFormat::Iceberg);
+        let definition = format!("{} {}", quote::identifier(name), own.as_ref().unwrap_or(&self.declared));
         if !self.is_source() {
             return definition;
         }
@@ -78,7 +82,7 @@ impl Described {
         format!("{definition} COMMENT {}", comment::literal(&comment))
     }
 
-    pub fn definition(&self) -> String {
-        self.definition_as(self.name())
+    pub fn definition(&self, format: TableFormat) -> String {
+        self.definition_as(self.name(), format)
     }
 }

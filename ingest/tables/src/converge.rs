@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use snowsink_model::Key;
 use snowsink_snowflake::quote::identifier;
 
-use crate::error::{DdlError, NOT_GRANTED};
+use crate::error::{DdlError, EXISTS, NOT_GRANTED};
 use crate::observe::{ChangelogObjects, Derived, Execute, Observer, Pipe};
 use crate::plan::{self, Context, MISSED_ROWS, NewRows, Planner, Step, Strategy};
 use crate::source::Source;
@@ -301,7 +301,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
         Ok(false)
     }
 
-    /// False if a step was refused and the next plan takes another way.
+    /// False if a step was refused or came too late, and the next plan takes another way.
     async fn run(&mut self, steps: &[Step]) -> Result<bool, DdlError> {
         for step in steps {
             let Err(error) = self.observer.apply(step).await else { continue };
@@ -309,6 +309,8 @@ impl<'a, S: Execute> Convergence<'a, S> {
                 drop(self.observer.run(String::new(), undo).await);
             }
             match step.strategy {
+                // Another process came first, and the statement has no IF NOT EXISTS.
+                _ if error.sql_code() == Some(EXISTS) && self.observer.spec.is_iceberg() => return Ok(false),
                 Some(Strategy::AddColumn) if error.sql_code() != Some(NOT_GRANTED) => return Err(error),
                 Some(strategy) if strategy == Strategy::AddColumn || error.is_refusal() => {
                     tracing::warn!("{error}; trying another way");

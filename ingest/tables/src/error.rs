@@ -22,6 +22,7 @@ pub enum DdlError {
 
 const MISSING: &str = "002003";
 const MISSING_CONTAINER: &str = "002043";
+pub(crate) const EXISTS: &str = "002002";
 pub(crate) const NOT_GRANTED: &str = "003001";
 
 impl DdlError {

@@ -11,6 +11,7 @@ mod comment;
 mod converge;
 mod doubt;
 mod error;
+mod iceberg;
 mod migrations;
 mod observe;
 mod plan;

@@ -35,6 +35,7 @@ pub(crate) struct Changelog {
     /// In the table's order.
     pub columns: Vec<Described>,
     pub is_empty: bool,
+    pub is_iceberg: bool,
     pub change_tracking: bool,
     pub schema_evolution: bool,
     /// `None` where SHOW does not tell.
@@ -213,7 +214,9 @@ impl<S: Execute> Observer<'_, S> {
 
     pub async fn describe(&self, name: &ObjectName) -> Result<Vec<Described>, DdlError> {
         let rows = self.run(format!("describe {name}"), &format!("DESCRIBE TABLE {name}")).await?;
-        let column = |row| Described::parse(text(&row, "name"), text(&row, "type"), text(&row, "comment"));
+        let format = self.spec.format;
+        let column =
+            |row| Described::parse(text(&row, "name"), text(&row, "type"), text(&row, "comment"), format);
         Ok(rows.iter().map(column).collect())
     }
 
@@ -241,8 +244,10 @@ impl<S: Execute> Observer<'_, S> {
             created_on: text(&row, "created_on").into(),
             columns: Vec::new(),
             is_empty: text(&row, "rows") == "0",
+            is_iceberg: is_on(&row, "is_iceberg"),
             change_tracking: is_on(&row, "change_tracking"),
-            schema_evolution: is_on(&row, "enable_schema_evolution"),
+            // The Iceberg types that it would infer may be too narrow.
+            schema_evolution: is_on(&row, "enable_schema_evolution") && !is_on(&row, "is_iceberg"),
             error_logging: row.get("error_logging").map(|_| is_on(&row, "error_logging")),
             retention_days: text(&row, "retention_time").parse().ok(),
         };

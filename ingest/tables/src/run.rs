@@ -218,7 +218,9 @@ impl<S: Execute> Ddl<S> {
     pub async fn retention_problem(&self, spec: &TableSpec) -> Result<Option<String>, DdlError> {
         let observer = self.observer(spec);
         let (days, owner) = match observer.changelog_objects(None).await?.changelog {
-            Some(changelog) => (changelog.retention_days, format!("TABLE {}", spec.changelog())),
+            Some(changelog) => {
+                (changelog.retention_days, format!("{} {}", spec.table_keyword(), spec.changelog()))
+            }
             None => (observer.retention_of_schema().await?, format!("SCHEMA {}", spec.table.quoted_schema())),
         };
         Ok(days.and_then(|days| options::lag_beyond_retention(spec, days, &owner)))
@@ -238,7 +240,7 @@ impl<S: Execute> Ddl<S> {
         if let Some(changelog @ Changelog { retention_days: Some(days), .. }) = &settled.objects.changelog
             && !self.try_once(spec, options::retention(spec, changelog), LONG_STOP_REBUILDS).await?
         {
-            let owner = format!("TABLE {}", spec.changelog());
+            let owner = format!("{} {}", spec.table_keyword(), spec.changelog());
             health.problem = health.problem.or(options::lag_beyond_retention(spec, *days, &owner));
         }
         if let (Some(stream), None) = (&settled.derived.stream, &settled.failures[CURRENT])

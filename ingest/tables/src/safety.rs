@@ -26,7 +26,8 @@ impl<S: Execute> Observer<'_, S> {
         kind: Kind,
         action: &str,
     ) -> Result<(), DdlError> {
-        let (kind, text) = (kind.keyword().replace(' ', "_"), quote::literal(&name.to_string()));
+        let keyword = if kind == Kind::Table { self.spec.table_keyword() } else { kind.keyword() };
+        let (kind, text) = (keyword.replace(' ', "_"), quote::literal(&name.to_string()));
         let query = format!("SELECT GET_DDL('{kind}', {text})");
         let rows = self.run(format!("read the policies of {name}"), &query).await?;
         let ddl = unquoted(rows.data.iter().flatten().flatten().next().map_or("", String::as_str));

@@ -43,6 +43,7 @@ impl TableSpec {
                     .into(),
             ));
         }
+        self.validate_iceberg()?;
         if !self.change_tracking && self.mode().needs_warehouse() {
             return Err(InvalidSpec("change_tracking = false needs current = \"none\" or \"view\"".into()));
         }

@@ -1,7 +1,7 @@
 //! What the user wants of one table.
 
 use serde::{Deserialize, Serialize};
-use snowsink_model::DeclaredType;
+use snowsink_model::{DeclaredType, TableFormat};
 
 use snowsink_snowflake::{ObjectName, SqlClient, quote};
 
@@ -70,6 +70,9 @@ pub struct TableSpec {
     pub table: ObjectName,
     pub append_suffix: String,
     pub warehouse: Option<String>,
+    pub format: TableFormat,
+    /// Where Iceberg tables are stored. Without one, Snowflake takes the schema's default.
+    pub external_volume: Option<String>,
     pub current: CurrentMode,
     /// 0 is `DOWNSTREAM`.
     pub target_lag_minutes: u32,
@@ -118,6 +121,8 @@ impl TableSpec {
             table,
             append_suffix: "_APPEND".into(),
             warehouse: None,
+            format: TableFormat::default(),
+            external_volume: None,
             current: CurrentMode::default(),
             target_lag_minutes: 60,
             key: Vec::new(),
@@ -187,6 +192,7 @@ impl TableSpec {
         let on_schema = [
             ("USAGE", true),
             ("CREATE TABLE", true),
+            ("CREATE ICEBERG TABLE", self.is_iceberg()),
             ("CREATE PIPE", true),
             ("CREATE DYNAMIC TABLE", mode.is_dynamic()),
             ("CREATE STREAM", mode.has_stream()),
@@ -199,6 +205,7 @@ impl TableSpec {
         if let Some(warehouse) = self.warehouse.as_ref().filter(|_| mode.needs_warehouse()) {
             grants.push(Grant::on_warehouse(warehouse));
         }
+        grants.extend(self.grant_on_volume());
         if mode == CurrentMode::Task {
             grants.push(Grant { privilege: "EXECUTE TASK", on: "ACCOUNT".into() });
         }

@@ -46,6 +46,12 @@ pub struct Args {
     #[arg(long, value_name = "MODE", default_value = "dynamic")]
     #[arg(value_parser = ["dynamic", "dynamic_query", "merge", "task", "view", "none"])]
     current: String,
+    /// How Snowflake stores the tables.
+    #[arg(long, value_name = "FORMAT", default_value = "native", value_parser = ["native", "iceberg"])]
+    table_format: String,
+    /// An external volume that exists, for Iceberg tables. Without one they go to the schema's default.
+    #[arg(long, value_name = "NAME")]
+    external_volume: Option<String>,
     /// Kafka's brokers, as host:port with commas between.
     #[arg(long, value_name = "HOSTS")]
     brokers: Option<String>,
@@ -133,6 +139,9 @@ fn quoted(text: &str) -> String {
 impl Args {
     fn validate(&self) -> Result<(), String> {
         self.account.as_deref().map(Account::parse).transpose().map_err(|error| error.to_string())?;
+        if self.external_volume.is_some() && self.table_format != "iceberg" {
+            return Err("--external-volume needs --table-format iceberg".into());
+        }
         let names = [
             ("user", &self.user),
             ("role", &self.role),
@@ -165,6 +174,9 @@ impl Args {
             database = quoted(&self.database),
             schema = quoted(&self.schema),
             warehouse = quoted(&self.warehouse),
+            external_volume =
+                line("external_volume", self.external_volume.as_deref().map(quoted), r#""LAKE""#),
+            table_format = quoted(&self.table_format),
             key = quoted(PRIVATE_KEY_FILE),
             current = quoted(&self.current),
         )

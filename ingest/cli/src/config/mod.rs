@@ -159,6 +159,7 @@ fn base_spec(snowflake: &Snowflake, is_local: bool) -> TableSpec {
     let spec = TableSpec::new(ObjectName::new(database, schema, "T"));
     TableSpec {
         warehouse: if is_local { Some(LOCAL_WAREHOUSE.into()) } else { exact(&snowflake.warehouse) },
+        external_volume: exact(&snowflake.external_volume).filter(|name| !name.is_empty()),
         append_suffix: snowflake.append_suffix.clone().unwrap_or_else(|| spec.append_suffix.clone()),
         ..spec
     }

@@ -21,6 +21,7 @@ pub struct Snowflake {
     pub database: Option<String>,
     pub schema: Option<String>,
     pub warehouse: Option<String>,
+    pub external_volume: Option<String>,
     private_key: Option<String>,
     private_key_file: Option<PathBuf>,
     private_key_passphrase_file: Option<PathBuf>,

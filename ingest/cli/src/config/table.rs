@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use snowsink_decode::{ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, Tombstones};
+use snowsink_decode::{
+    ColumnRule, DecodeOptions, Filter, Format, OnTypeChange, Records, TableFormat, Tombstones,
+};
 use snowsink_engine::{MAX_SHARDS, OnBadRecord, OnRejectedRow, Route};
 use snowsink_snowflake::quote;
 use snowsink_tables::{CurrentMode, Deletes, Keyless, Order, TableSpec};
@@ -35,6 +37,7 @@ table_config! {
     schema: String,
 
     warehouse: String,
+    table_format: TableFormat,
     current: CurrentMode,
     target_lag_minutes: u32,
     deletes: Deletes,
@@ -84,6 +87,7 @@ impl TableConfig {
             columns: self.columns.unwrap_or_default().into_iter().collect(),
             unavailable_value_placeholder: self.unavailable_value_placeholder,
             on_type_change: self.on_type_change.unwrap_or_default(),
+            table_format: self.table_format.unwrap_or(base.format),
             member_in_key: self.member_in_key.unwrap_or_default(),
             format: self.format.unwrap_or_default(),
             records: self.records.unwrap_or_default(),
@@ -98,6 +102,7 @@ impl TableConfig {
         // Events with no key have no current state.
         let only_inserts = decode.records == Records::Plain && key.is_empty() && !has_ruled_key;
         let spec = TableSpec {
+            format: decode.table_format,
             current: self.current.unwrap_or(if only_inserts { CurrentMode::None } else { base.current }),
             warehouse: self
                 .warehouse

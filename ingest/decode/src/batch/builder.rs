@@ -11,7 +11,7 @@ use arrow_array::{
 };
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field};
-use snowsink_model::ColumnType;
+use snowsink_model::{Column, ColumnType};
 
 use super::padded_text::PaddedText;
 use crate::digits::POWERS;
@@ -21,6 +21,8 @@ use crate::types::{Datum, Instant, Unit, decimal, number};
 pub(crate) struct Builder {
     ty: ColumnType,
     limit: u32,
+    /// Its timestamps must fit 64 bits of nanoseconds.
+    pub counts_nanos: bool,
     /// A bit for each row that has a value.
     filled: Vec<u64>,
     cells: Cells,
@@ -39,6 +41,10 @@ enum Cells {
 }
 
 impl Builder {
+    pub fn of(column: &Column) -> Self {
+        Self { counts_nanos: column.counts_nanos(), ..Self::new(column.ty, column.limit) }
+    }
+
     pub fn new(ty: ColumnType, limit: Option<u32>) -> Self {
         let widest = match ty {
             ColumnType::Number { .. } => 38,
@@ -53,7 +59,7 @@ impl Builder {
             _ => Cells::Words(Vec::new()),
         };
         let limit = limit.map_or(widest, |limit| limit.min(widest));
-        Self { ty, limit, filled: Vec::new(), cells, expected: (0, 0) }
+        Self { ty, limit, counts_nanos: false, filled: Vec::new(), cells, expected: (0, 0) }
     }
 
     /// Sets a row that lies past all earlier ones. Returns false if the column cannot hold the value exactly.
@@ -144,7 +150,7 @@ impl Builder {
 
     #[inline]
     fn timestamp(&mut self, row: usize, instant: Instant) -> bool {
-        if !self.keeps_fraction(instant.nanos.into()) {
+        if !self.keeps_fraction(instant.nanos.into()) || self.counts_nanos && !instant.fits_nanos() {
             return false;
         }
         if matches!(self.cells, Cells::Words(_))
@@ -328,7 +334,8 @@ impl Builder {
 
     /// Takes the column, unless it has no value.
     pub fn finish(&mut self, name: &str, rows: usize) -> Option<(Field, ArrayRef)> {
-        let mut full = std::mem::replace(self, Self::new(self.ty, Some(self.limit)));
+        let empty = Self { counts_nanos: self.counts_nanos, ..Self::new(self.ty, Some(self.limit)) };
+        let mut full = std::mem::replace(self, empty);
         if full.is_empty() {
             return None;
         }

@@ -1,13 +1,13 @@
 //! Which of the table's columns a field goes to: `COL`, or after a type change `COL__2` and so on.
 
-use snowsink_model::{Column, ColumnType};
+use snowsink_model::{Column, ColumnType, TableFormat};
 
 use super::builder::Builder;
 use super::slot::{Class, Slot};
 use crate::error::DecodeError;
 use crate::limits::MAX_COLUMNS;
-use crate::options::OnTypeChange;
-use crate::types::{Kind, kind_of};
+use crate::options::{DecodeOptions, OnTypeChange};
+use crate::types::{Kind, Unit, kind_of};
 
 #[derive(Default)]
 pub(crate) struct Columns {
@@ -17,6 +17,7 @@ pub(crate) struct Columns {
     pub bound: Vec<Column>,
     pub builders: Vec<Builder>,
     on_type_change: OnTypeChange,
+    pub table_format: TableFormat,
     warned: Vec<String>,
     /// How many of `warned` have been handed out.
     reported: usize,
@@ -36,8 +37,9 @@ fn fits(slot: &Slot, ty: ColumnType, column: &Column) -> bool {
 }
 
 impl Columns {
-    pub fn new(known: &[Column], on_type_change: OnTypeChange) -> Self {
-        Self { known: known.to_vec(), on_type_change, ..Self::default() }
+    pub fn new(known: &[Column], options: &DecodeOptions) -> Self {
+        let DecodeOptions { on_type_change, table_format, .. } = *options;
+        Self { known: known.to_vec(), on_type_change, table_format, ..Self::default() }
     }
 
     /// A column may come twice.
@@ -94,7 +96,7 @@ impl Columns {
             },
             None => self.propose(slot, ty, family.last().map(|column| (*column).clone()))?,
         };
-        self.builders.push(Builder::new(column.ty, column.limit));
+        self.builders.push(Builder::of(&column));
         self.bound.push(column);
         Ok(self.bound.len() - 1)
     }
@@ -130,8 +132,11 @@ impl Columns {
             let advice = if slot.is_inferred() { "; declare its type to keep it in one column" } else { "" };
             self.warn(format!("{change}, so such values go to {name}{advice}"));
         }
+        let counts_nanos =
+            matches!(slot.kind, Kind::Timestamp(Unit::Nano) | Kind::ZonedTimestamp(Unit::Nano));
+        let limit = self.table_format.limit(ty, counts_nanos);
         // `Column::field` reads the source name to tell `COL__2` from a field of that name.
-        Ok(Column { name, ty, limit: None, source_name: field.into(), source_type: slot.source_type.clone() })
+        Ok(Column { name, ty, limit, source_name: field.into(), source_type: slot.source_type.clone() })
     }
 
     pub fn warn(&mut self, warning: String) {

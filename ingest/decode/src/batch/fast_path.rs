@@ -100,7 +100,9 @@ impl FastPath {
             (Kind::ZonedTimestamp(_), _) => (Conversion::ZonedTimestamp, ColumnType::TimestampTz),
             _ => return none,
         };
-        if builders[builder as usize].takes_any(ty) {
+        let column = &builders[builder as usize];
+        let is_in_range = !column.counts_nanos || slot.kind == Kind::Timestamp(Unit::Nano);
+        if column.takes_any(ty) && is_in_range {
             Self { conversion, field: field as u32, builder, label }
         } else {
             none

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::Schema;
-use snowsink_model::{ColumnType, Digits, OrderHint, Traits, meta};
+use snowsink_model::{ColumnType, Digits, OrderHint, TableFormat, Traits, meta};
 
 use super::builder::Builder;
 use super::columns::Columns;
@@ -425,7 +425,13 @@ impl JsonColumns {
             (true, None) => {}
             _ if slot.is_key => return Err(unfit_key(slot, &column.ty)),
             (_, Some(source)) => self.rescue(&column.name, Datum::Text(source), &mut totals.counts),
-            (false, None) => self.rescue(&column.name, datum, &mut totals.counts),
+            (false, None) => {
+                self.rescue(&column.name, datum, &mut totals.counts);
+                // Some sources have a seventh digit in nearly every time, and a column of nulls would be of no use.
+                if columns.table_format == TableFormat::Iceberg {
+                    columns.builders[place].set(totals.rows, &datum.in_microseconds());
+                }
+            }
         }
         Ok(place)
     }

@@ -44,7 +44,7 @@ impl TableDecoder {
     pub fn new(options: Arc<DecodeOptions>, origin: Origin, known: &[Column]) -> Self {
         let signals =
             SignalFilter::for_topic(&origin.topic).filter(|_| known.is_empty() && !options.has_key());
-        let mut rows = OpenBatch::new(Columns::new(known, options.on_type_change), origin);
+        let mut rows = OpenBatch::new(Columns::new(known, &options), origin);
         partitioning::note_origin(&rows.origin, &mut rows.traits);
         let (records, tombstones) = (options.records, options.tombstones);
         Self {

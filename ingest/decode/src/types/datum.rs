@@ -49,6 +49,15 @@ impl<'a> Datum<'a> {
         }
     }
 
+    /// A time without its nanoseconds, and any other value as it is.
+    pub fn in_microseconds(self) -> Self {
+        match self {
+            Self::Time(nanos) => Self::Time(nanos - nanos % 1000),
+            Self::Timestamp(at) => Self::Timestamp(Instant { nanos: at.nanos - at.nanos % 1000, ..at }),
+            other => other,
+        }
+    }
+
     /// The plain text of a value: digits, ISO 8601, lower-case hex, or a document's source.
     pub fn write_text(&self, out: &mut String) {
         match *self {

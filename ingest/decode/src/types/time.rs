@@ -104,6 +104,11 @@ impl Instant {
         Some(Self { seconds, nanos: micros as u32 * 1000, offset: Some(0) })
     }
 
+    /// Whether 64 bits count its nanoseconds since 1970.
+    pub fn fits_nanos(&self) -> bool {
+        i64::try_from(i128::from(self.seconds) * i128::from(NANOS) + i128::from(self.nanos)).is_ok()
+    }
+
     /// The day and the nanosecond of that day, on the local clock.
     pub fn local(&self) -> (i32, i64) {
         let seconds = self.seconds + i64::from(self.offset.unwrap_or(0)) * 60;

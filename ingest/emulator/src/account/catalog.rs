@@ -52,6 +52,7 @@ pub(crate) enum Space {
     User,
     Role,
     Warehouse,
+    ExternalVolume,
     Database,
     Schema,
     Relation,
@@ -81,7 +82,7 @@ impl Space {
     pub fn depth(self) -> usize {
         match self {
             Space::Account => 0,
-            Space::User | Space::Role | Space::Warehouse | Space::Database => 1,
+            Space::User | Space::Role | Space::Warehouse | Space::ExternalVolume | Space::Database => 1,
             Space::Schema => 2,
             Space::Relation | Space::Pipe | Space::Task => 3,
             Space::MaskingPolicy | Space::RowAccessPolicy | Space::Tag => 3,
@@ -132,6 +133,8 @@ pub(crate) enum Kind {
     User,
     Role,
     Warehouse,
+    #[strum(serialize = "EXTERNAL VOLUME")]
+    ExternalVolume,
     Database,
     Schema,
     Table(Table),
@@ -167,13 +170,25 @@ pub(crate) struct Column {
     pub comment: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<KeyPart>,
+    /// It belongs to an Iceberg table.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub iceberg: bool,
     #[serde(default, skip_serializing_if = "Attached::is_empty")]
     pub attached: Attached,
 }
 
 impl Column {
     pub fn new(name: String, ty: Ty) -> Column {
-        Column { id: 0, name, ty, nullable: true, comment: None, key: None, attached: Attached::default() }
+        Column {
+            id: 0,
+            name,
+            ty,
+            nullable: true,
+            comment: None,
+            key: None,
+            iceberg: false,
+            attached: Attached::default(),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod catalog;
 pub(crate) mod channels;
 pub(crate) mod clock;
 pub(crate) mod history;
+pub(crate) mod iceberg;
 mod ingest;
 pub(crate) mod payload;
 mod rows;

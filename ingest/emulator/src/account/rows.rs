@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rusqlite::CachedStatement;
 
-use super::Account;
 use super::catalog::{Column, Object};
+use super::{Account, iceberg};
 use crate::sql_error::{Result, SqlError};
 use crate::value::Value;
 
@@ -14,6 +14,9 @@ const SPARE_COLUMNS: usize = 16;
 
 impl Column {
     pub fn check(&self, value: &Value) -> Result<()> {
+        if self.iceberg {
+            iceberg::check(self, value)?;
+        }
         if self.nullable || !value.is_null() {
             return Ok(());
         }
@@ -47,8 +50,10 @@ impl Inserter<'_> {
 impl Account {
     /// Stores a new table, which is empty.
     pub fn create_table(&mut self, mut object: Object) -> Result<Arc<Object>> {
+        let columns = std::mem::take(&mut object.table_mut()?.columns);
+        let columns: Vec<_> =
+            columns.into_iter().map(|column| object.admit(column)).collect::<Result<_>>()?;
         let table = object.table_mut()?;
-        let columns = std::mem::take(&mut table.columns);
         for (id, column) in columns.into_iter().enumerate() {
             if table.position(&column.name).is_ok() {
                 return Err(SqlError::duplicate_column(&column.name));
@@ -60,7 +65,8 @@ impl Account {
         self.put(object)
     }
 
-    pub fn add_column(&mut self, object: &Object, mut column: Column) -> Result<Arc<Object>> {
+    pub fn add_column(&mut self, object: &Object, column: Column) -> Result<Arc<Object>> {
+        let mut column = object.admit(column)?;
         let id = object.table()?.columns.iter().map(|column| column.id + 1).max().unwrap_or(0);
         if object.table()?.position(&column.name).is_ok() {
             return Err(SqlError::compilation(

@@ -6,6 +6,7 @@ use sqlparser::tokenizer::Token;
 
 use super::columns::{column_definition, typed_columns};
 use super::command::Command;
+use super::iceberg::{self, always_tracked, require_format};
 use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{CLUSTER_BY, Column, Kind, Object, Properties, Space, Task};
 use crate::account::channels::MUST_REOPEN;
@@ -19,8 +20,12 @@ impl Command<'_> {
         let object = if self.cursor.eat("ACCOUNT") {
             self.account.catalog.account()
         } else {
-            let (noun, optional) = (self.noun()?, self.cursor.eat("IF EXISTS"));
-            self.lookup(noun, optional)?
+            let is_iceberg = self.cursor.eat("ICEBERG");
+            let noun = if is_iceberg { self.cursor.expect("TABLE").map(|()| "TABLE")? } else { self.noun()? };
+            let optional = self.cursor.eat("IF EXISTS");
+            let object = self.lookup(noun, optional)?;
+            object.iter().try_for_each(|object| require_format(object, is_iceberg))?;
+            object
         };
         let Some(object) = object else { return self.cursor.rest().map(|_| Rows::done()) };
         // Nothing is ever reclustered here.
@@ -76,9 +81,14 @@ impl Command<'_> {
         let mut properties = Properties::new();
         self.read_properties(object.noun(), &mut properties)?;
         let sets = |keys: &[&str]| keys.iter().any(|key| properties.contains_key(*key));
-        if properties.is_empty() || sets(&["REFRESH_MODE", "INITIALIZE", "APPEND_ONLY", "SHOW_INITIAL_ROWS"])
+        if properties.is_empty()
+            || sets(&["REFRESH_MODE", "INITIALIZE", "APPEND_ONLY", "SHOW_INITIAL_ROWS"])
+            || sets(&iceberg::OPTIONS)
         {
             return Err(SqlError::invalid("SET needs properties that can be changed."));
+        }
+        if object.is_iceberg() && properties.get("CHANGE_TRACKING").is_some_and(|on| on != "TRUE") {
+            return Err(always_tracked());
         }
         let refused = object.dynamic().is_some() && self.account.has(Quirk::AlterLagRefused);
         refuse(
@@ -99,6 +109,9 @@ impl Command<'_> {
     }
 
     fn unset(&mut self, object: &Object, key: &str) -> Result<()> {
+        if object.is_iceberg() && (key == "CHANGE_TRACKING" || iceberg::OPTIONS.contains(&key)) {
+            return Err(SqlError::invalid(format_args!("{key} of an Iceberg table cannot be unset.")));
+        }
         self.account.edit(object, |object| drop(object.properties.remove(key)))
     }
 
@@ -156,7 +169,7 @@ impl Command<'_> {
     fn add_columns(&mut self, mut table: Arc<Object>) -> Result<()> {
         let additions = self.cursor.separated(Token::Comma, |cursor| {
             cursor.eat("COLUMN");
-            Ok((cursor.eat("IF NOT EXISTS"), column_definition(cursor)?))
+            Ok((cursor.eat("IF NOT EXISTS"), column_definition(cursor, table.is_iceberg())?))
         })?;
         let (if_absent, columns): (Vec<_>, Vec<_>) = additions.into_iter().unzip();
         refuse(columns.iter().any(|column| column.key.is_some()), "adding a column as the primary key")?;
@@ -214,6 +227,7 @@ impl Command<'_> {
         let comment = self.cursor.string()?;
         if let Some(object) = object {
             self.require(OWNERSHIP, &object)?;
+            require_format(&object, false)?;
             match column {
                 Some(column) => {
                     self.change_column(&object, &column, |column| column.comment = Some(comment))?

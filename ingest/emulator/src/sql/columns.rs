@@ -3,13 +3,14 @@
 use sqlparser::tokenizer::Token;
 
 use crate::account::catalog::{Column, KeyPart};
+use crate::account::iceberg;
 use crate::cursor::Cursor;
 use crate::sql_error::{Result, SqlError};
 use crate::translate::Relation;
 use crate::value::Ty;
 
 /// Empty if there is none. A column without a type has `Ty::Null`.
-pub(super) fn column_list(cursor: &mut Cursor<'_>) -> Result<Vec<Column>> {
+pub(super) fn column_list(cursor: &mut Cursor<'_>, is_iceberg: bool) -> Result<Vec<Column>> {
     if *cursor.peek() != Token::LParen {
         return Ok(Vec::new());
     }
@@ -27,7 +28,7 @@ pub(super) fn column_list(cursor: &mut Cursor<'_>) -> Result<Vec<Column>> {
                 keys.extend((kind == "PRIMARY KEY").then_some((names, rely)));
             }
             None if named => return Err(cursor.unexpected("PRIMARY KEY or UNIQUE")),
-            None => columns.push(column_definition(cursor)?),
+            None => columns.push(column_definition(cursor, is_iceberg)?),
         }
         Ok(())
     };
@@ -53,10 +54,14 @@ fn relies(cursor: &mut Cursor<'_>) -> bool {
     cursor.eat_one_of(&["RELY", "NORELY"]) == Some("RELY")
 }
 
-pub(super) fn column_definition(cursor: &mut Cursor<'_>) -> Result<Column> {
+pub(super) fn column_definition(cursor: &mut Cursor<'_>, is_iceberg: bool) -> Result<Column> {
     let name = cursor.identifier()?;
     let has_type = matches!(cursor.peek(), Token::Word(_)) && !cursor.sees("COMMENT");
-    let ty = if has_type { cursor.data_type()? } else { Ty::Null };
+    let ty = match has_type {
+        true if is_iceberg => iceberg::parse_type(&cursor.type_name()?)?,
+        true => cursor.data_type()?,
+        false => Ty::Null,
+    };
     let mut column = Column::new(name, ty);
     while let Some(option) = cursor.eat_one_of(&["NOT NULL", "NULL", "PRIMARY KEY", "UNIQUE", "COMMENT"]) {
         match option {

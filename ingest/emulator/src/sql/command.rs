@@ -11,7 +11,7 @@ use crate::result::Rows;
 use crate::sql_error::{Result, SqlError};
 use crate::translate::Translator;
 
-pub(super) const NOUNS: [&str; 14] = [
+pub(super) const NOUNS: [&str; 15] = [
     "DYNAMIC TABLE",
     "TABLE",
     "VIEW",
@@ -21,6 +21,7 @@ pub(super) const NOUNS: [&str; 14] = [
     "SCHEMA",
     "DATABASE",
     "WAREHOUSE",
+    "EXTERNAL VOLUME",
     "ROLE",
     "USER",
     "MASKING POLICY",

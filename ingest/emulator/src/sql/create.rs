@@ -7,6 +7,7 @@ use sqlparser::tokenizer::Token;
 use super::columns::{column_list, columns_for, typed_columns};
 use super::command::Command;
 use super::dml::Dml;
+use super::iceberg::require_format;
 use crate::account::access::OWNERSHIP;
 use crate::account::catalog::{
     Attached, CLUSTER_BY, Column, Kind, Name, Object, Pipe, Properties, Space, Stream, Table, Task, View,
@@ -25,6 +26,7 @@ pub(super) struct Draft {
     pub properties: Properties,
     pub copy_grants: bool,
     pub transient: bool,
+    pub iceberg: bool,
     attached: Attached,
     cluster_columns: Vec<String>,
 }
@@ -33,7 +35,12 @@ impl Command<'_> {
     pub(super) fn create(&mut self) -> Result<Rows> {
         let mode = self.cursor.eat_one_of(&["OR REPLACE", "OR ALTER"]);
         let transient = self.cursor.eat("TRANSIENT");
-        let (noun, if_absent) = (self.noun()?, self.cursor.eat("IF NOT EXISTS"));
+        let ((noun, iceberg), if_absent) = (self.noun_and_format()?, self.cursor.eat("IF NOT EXISTS"));
+        if iceberg && noun == "DYNAMIC TABLE" && (transient || if_absent) {
+            return Err(SqlError::syntax(
+                "a dynamic Iceberg table takes neither TRANSIENT nor IF NOT EXISTS",
+            ));
+        }
         if mode.is_some() && if_absent {
             return Err(SqlError::invalid("IF NOT EXISTS cannot be combined with OR REPLACE or OR ALTER."));
         }
@@ -43,10 +50,11 @@ impl Command<'_> {
         let alters = mode == Some("OR ALTER");
         refuse(alters && noun != "DYNAMIC TABLE", &format!("CREATE OR ALTER {noun}"))?;
         let name = self.full_name(Space::of(noun))?;
-        self.require(&format!("CREATE {noun}"), &*self.account.container(&self.session.role, &name)?)?;
+        let privilege = format!("CREATE {}", if iceberg && noun == "TABLE" { "ICEBERG TABLE" } else { noun });
+        self.require(&privilege, &*self.account.container(&self.session.role, &name)?)?;
         let existing = self.account.catalog.get(Space::of(noun), &name);
         match &existing {
-            Some(other) if other.noun() != noun => {
+            Some(other) if other.noun() != noun || mode.is_some() && other.is_iceberg() != iceberg => {
                 let message = format_args!("Object '{name}' already exists as {}", other.noun());
                 return Err(SqlError::compilation("001998", "42710", message));
             }
@@ -70,6 +78,7 @@ impl Command<'_> {
         let draft = Draft {
             transient: transient || inherits(Space::Schema) || inherits(Space::Database),
             attached: Attached::default(),
+            iceberg,
             noun,
             name,
             existing,
@@ -85,6 +94,7 @@ impl Command<'_> {
             "STREAM" => self.create_stream(draft)?,
             "PIPE" => self.create_pipe(draft)?,
             "TASK" => self.create_task(draft)?,
+            "EXTERNAL VOLUME" => self.create_volume(draft)?,
             "MASKING POLICY" | "ROW ACCESS POLICY" => self.create_policy(draft)?,
             _ => self.create_plain(draft)?,
         }
@@ -110,11 +120,12 @@ impl Command<'_> {
     /// Creates the object in place of any other of its name, once `fill` has given it its rows.
     pub(super) fn install(
         &mut self,
-        draft: Draft,
+        mut draft: Draft,
         kind: Kind,
         fill: impl FnOnce(&mut Self, &Arc<Object>) -> Result<()>,
     ) -> Result<()> {
         self.cursor.end()?;
+        self.settle_storage(&mut draft)?;
         let mut object = self.account.new_object(draft.name, &self.session.role, kind);
         (object.properties, object.transient, object.attached) =
             (draft.properties, draft.transient, draft.attached);
@@ -165,7 +176,7 @@ impl Command<'_> {
         if let Some(how) = self.cursor.eat_one_of(&["CLONE", "LIKE"]) {
             return self.create_copy(draft, how == "CLONE");
         }
-        let declared = column_list(&mut self.cursor)?;
+        let declared = column_list(&mut self.cursor, draft.iceberg)?;
         self.options(&mut draft)?;
         if !self.cursor.eat("AS") {
             return self.install_empty(draft, table_of(typed_columns(declared)?));
@@ -183,6 +194,8 @@ impl Command<'_> {
         let mut until = i64::MAX;
         draft.attached.tags = source.attached.tags.clone();
         if with_rows {
+            require_format(&source, draft.iceberg)?;
+            refuse(source.is_iceberg() && source.dynamic().is_some(), "clones of dynamic Iceberg tables")?;
             self.translator().readable(&source.name)?;
             if source.transient && !draft.transient {
                 let message = "A transient table cannot be cloned to a permanent one.";
@@ -206,7 +219,7 @@ impl Command<'_> {
     }
 
     fn create_view(&mut self, mut draft: Draft) -> Result<()> {
-        let declared = column_list(&mut self.cursor)?;
+        let declared = column_list(&mut self.cursor, false)?;
         if declared.iter().any(|column| column.key.is_some()) {
             return Err(SqlError::syntax("a view cannot have a primary key"));
         }

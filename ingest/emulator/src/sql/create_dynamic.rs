@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::columns::{column_list, columns_for, typed_columns};
 use super::command::Command;
 use super::create::Draft;
+use super::iceberg;
 use crate::account::access::SYSTEM;
 use crate::account::catalog::{Column, Dynamic, Kind, Object, Space, Table};
 use crate::account::clock::{DAY_MS, millis_of};
@@ -20,7 +21,7 @@ struct Backfill {
 
 impl Command<'_> {
     pub(super) fn create_dynamic_table(&mut self, mut draft: Draft) -> Result<()> {
-        let declared = column_list(&mut self.cursor)?;
+        let declared = column_list(&mut self.cursor, draft.iceberg)?;
         let keyed = declared.iter().any(|column| column.key.is_some());
         refuse(
             keyed && self.account.has(Quirk::PrimaryKeyOnDynamicTableRefused),
@@ -29,6 +30,9 @@ impl Command<'_> {
         self.options(&mut draft)?;
         let backfill = self.cursor.eat("BACKFILL FROM").then(|| self.backfill()).transpose()?;
         self.options(&mut draft)?;
+        if draft.iceberg && backfill.is_some() {
+            return Err(SqlError::invalid("A dynamic Iceberg table cannot be backfilled."));
+        }
         let custom = self.cursor.eat("REFRESH USING");
         let (body, columns) = if custom {
             refuse(self.account.has(Quirk::CustomIncrementalRefused), "REFRESH USING")?;
@@ -124,7 +128,7 @@ impl Command<'_> {
     fn alter_definition(
         &mut self,
         existing: &Arc<Object>,
-        draft: Draft,
+        mut draft: Draft,
         columns: Vec<Column>,
         new: Dynamic,
     ) -> Result<()> {
@@ -133,6 +137,10 @@ impl Command<'_> {
         let kept = &existing.table()?.columns;
         if !starts_with(&columns, kept) {
             return Err(SqlError::invalid("CREATE OR ALTER can only add columns after the existing ones."));
+        }
+        self.settle_storage(&mut draft)?;
+        if iceberg::OPTIONS.iter().any(|key| draft.properties.get(*key) != existing.properties.get(*key)) {
+            return Err(SqlError::invalid("CREATE OR ALTER cannot change how a table is stored."));
         }
         if draft.transient != existing.transient {
             return Err(SqlError::invalid("CREATE OR ALTER cannot change whether a table is TRANSIENT."));

@@ -16,7 +16,8 @@ use crate::sql_error::{Result, SqlError};
 fn privileges_on(noun: &str) -> Vec<String> {
     let own: &[&str] = match noun {
         "ACCOUNT" => &["EXECUTE TASK", "APPLY MASKING POLICY", "APPLY ROW ACCESS POLICY", "APPLY TAG"],
-        "DATABASE" | "SCHEMA" => &["USAGE", "MONITOR"],
+        "DATABASE" => &["USAGE", "MONITOR"],
+        "SCHEMA" => &["USAGE", "MONITOR", "CREATE ICEBERG TABLE"],
         "WAREHOUSE" => &["USAGE", "OPERATE", "MONITOR"],
         "TABLE" => &[
             "SELECT",
@@ -28,6 +29,7 @@ fn privileges_on(noun: &str) -> Vec<String> {
             "EVOLVE SCHEMA",
             "SELECT ERROR TABLE",
         ],
+        "EXTERNAL VOLUME" => &["USAGE"],
         "DYNAMIC TABLE" => &["SELECT", "OPERATE", "MONITOR"],
         "VIEW" | "STREAM" => &["SELECT"],
         "PIPE" | "TASK" => &["OPERATE", "MONITOR"],
@@ -135,12 +137,13 @@ impl Command<'_> {
     /// `SHOW GRANTS ON <object>` and `SHOW GRANTS TO ROLE <role>`.
     pub(super) fn show_grants(&mut self) -> Result<Rows> {
         let (objects, grantee) = if self.cursor.eat("TO ROLE") {
-            let objects = [Space::Account, Space::Warehouse, Space::Database, Space::Schema]
-                .into_iter()
-                .chain(Space::IN_SCHEMA)
-                .flat_map(|space| self.account.catalog.within(space, &Name::default()))
-                .cloned()
-                .collect();
+            let objects =
+                [Space::Account, Space::Warehouse, Space::ExternalVolume, Space::Database, Space::Schema]
+                    .into_iter()
+                    .chain(Space::IN_SCHEMA)
+                    .flat_map(|space| self.account.catalog.within(space, &Name::default()))
+                    .cloned()
+                    .collect();
             (objects, Some(self.existing("ROLE")?.name.to_string()))
         } else {
             self.cursor.expect("ON")?;
@@ -167,7 +170,7 @@ impl Command<'_> {
         Ok(Rows::listing(&grants)
             .instant("created_on", |(object, _)| Some(millis_of(object.id)))
             .text("privilege", |(_, grant)| grant.0)
-            .text("granted_on", |(object, _)| object.noun().replace(' ', "_"))
+            .text("granted_on", |(object, _)| object.noun().trim_start_matches("EXTERNAL ").replace(' ', "_"))
             .text("name", |(object, _)| {
                 if object.name.0.is_empty() { crate::names::ACCOUNT.into() } else { object.name.to_string() }
             })

@@ -8,6 +8,7 @@ mod create_dynamic;
 mod ctes;
 mod dml;
 mod grants;
+mod iceberg;
 mod policies;
 mod properties;
 mod refresh;
@@ -196,8 +197,9 @@ impl Command<'_> {
     }
 
     fn drop(&mut self) -> Result<Rows> {
-        let (noun, optional) = (self.noun()?, self.cursor.eat("IF EXISTS"));
+        let ((noun, iceberg), optional) = (self.noun_and_format()?, self.cursor.eat("IF EXISTS"));
         let object = self.lookup(noun, optional)?;
+        object.iter().filter(|_| iceberg).try_for_each(|table| iceberg::require_format(table, true))?;
         self.cursor.eat("CASCADE");
         // Channels are not restored by a rollback, so the statement must be whole before they go.
         self.cursor.end()?;

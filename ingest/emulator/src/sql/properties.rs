@@ -4,6 +4,7 @@ use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 
 use super::command::Command;
+use super::iceberg;
 use crate::account::catalog::Properties;
 use crate::account::clock::{next_run_ms, parse_span_ms};
 use crate::cursor::{Cursor, fold};
@@ -30,7 +31,9 @@ fn is_allowed(noun: &str, key: &str) -> bool {
         "DATABASE" | "SCHEMA" => "DATA_RETENTION_TIME_IN_DAYS",
         _ => "",
     };
-    key == "COMMENT" || keys.split(' ').any(|allowed| allowed == key)
+    key == "COMMENT"
+        || noun.ends_with("TABLE") && iceberg::OPTIONS.contains(&key)
+        || keys.split(' ').any(|allowed| allowed == key)
 }
 
 fn is_valid(key: &str, value: &str) -> bool {
@@ -49,6 +52,7 @@ fn is_valid(key: &str, value: &str) -> bool {
         }
         "TARGET_LAG" => value == "DOWNSTREAM" || parse_span_ms(value) >= Some(60_000),
         "REFRESH_MODE" => matches!(value, "AUTO" | "FULL" | "INCREMENTAL" | "CUSTOM_INCREMENTAL"),
+        "ICEBERG_VERSION" => matches!(value, "2" | "3"),
         "INITIALIZE" => matches!(value, "ON_CREATE" | "ON_SCHEDULE"),
         "SCHEDULE" => next_run_ms(Some(value), 0).is_ok(),
         "BINARY_INPUT_FORMAT" => matches!(value, "HEX" | "BASE64" | "UTF8" | "UTF-8"),

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::command::{Command, NOUNS, plural};
+use super::iceberg::VOLUME;
 use crate::account::Account;
 use crate::account::catalog::{CLUSTER_BY, Dynamic, Kind, Name, Object, Pipe, Space};
 use crate::account::channels::StoredChannel;
 use crate::account::clock::{millis_of, parse_span_ms};
+use crate::account::iceberg::VERSION;
 use crate::result::{Listing, Rows};
 use crate::settings::Quirk;
 use crate::sql_error::{Result, SqlError};
@@ -23,7 +25,7 @@ impl Command<'_> {
             return self.show_grants();
         }
         self.cursor.eat("TERSE");
-        let mut nouns = NOUNS.into_iter().chain(["OBJECT", "CHANNEL", "PARAMETER"]);
+        let mut nouns = NOUNS.into_iter().chain(["OBJECT", "ICEBERG TABLE", "CHANNEL", "PARAMETER"]);
         let noun = nouns.find(|noun| self.cursor.eat(&plural(noun)));
         let noun = noun.ok_or_else(|| self.cursor.unexpected("something that it can show"))?;
         let pattern = self.cursor.eat("LIKE").then(|| self.cursor.string()).transpose()?;
@@ -48,6 +50,7 @@ impl Command<'_> {
         let is_kind = |object: &Object| match noun {
             "OBJECT" => object.noun() != "STREAM",
             "TABLE" => object.table().is_ok(),
+            "ICEBERG TABLE" => object.is_iceberg(),
             _ => object.noun() == noun,
         };
         let candidates = account.catalog.within(Space::of(noun), &scope.prefix(Space::of(noun).depth() - 1));
@@ -75,6 +78,11 @@ impl Command<'_> {
             "SCHEMA" | "DATABASE" => {
                 listing.text("retention_time", |o| account.retention_days(o).to_string())
             }
+            "ICEBERG TABLE" => listing
+                .text("external_volume_name", |o| o.property(VOLUME).map(|name| name.trim_matches('"')))
+                .text("catalog_name", |_| "SNOWFLAKE")
+                .text("iceberg_table_type", |_| "MANAGED")
+                .text("iceberg_table_format_version", |o| o.property(VERSION)),
             "DYNAMIC TABLE" => dynamic_tables(listing, account),
             "VIEW" => listing.text("text", |o| o.kind.try_as_view_ref().map(|view| &*view.text)),
             "STREAM" => streams(listing, account),
@@ -147,7 +155,9 @@ fn with_rows<'a>(listing: Objects<'a>, account: &Account) -> Objects<'a> {
     };
     let rows = |o: &Object| if is_hidden(o) { 0 } else { account.row_count(o).unwrap_or(0) };
     let counted = listing.column("rows", Ty::INTEGER, |o| Value::integer(rows(o)));
-    counted.text("cluster_by", |o| o.property(CLUSTER_BY).unwrap_or("")).text("is_iceberg", |_| "N")
+    counted
+        .text("cluster_by", |o| o.property(CLUSTER_BY).unwrap_or(""))
+        .text("is_iceberg", |o| yes_no(o.is_iceberg()))
 }
 
 fn relations<'a>(listing: Objects<'a>, account: &Account, kind: fn(&Object) -> &'static str) -> Objects<'a> {

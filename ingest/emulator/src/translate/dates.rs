@@ -84,6 +84,9 @@ impl Translator<'_> {
             ("YEAR" | "QUARTER" | "MONTH" | "DAY" | "DAYOFWEEK" | "HOUR" | "MINUTE" | "SECOND", [at]) => {
                 self.expr(at).and_then(|at| self.date_part(&call.name, at))?
             }
+            ("CONVERT_TIMEZONE", [zone, at]) if self.constant_text(zone)? == "UTC" => {
+                self.expr(at).map(|at| self.cast(self.cast(at, Ty::LTZ), Ty::TZ))?
+            }
             ("DATE_PART", [part, at]) => self.expr(at).and_then(|at| self.date_part(&unit(part), at))?,
             ("DATE_TRUNC", [part, at]) => self.expr(at).and_then(|at| self.date_trunc(&unit(part), at))?,
             ("DATEADD" | "TIMESTAMPADD", [part, count, at]) => {

@@ -16,11 +16,12 @@ impl Translator<'_> {
         let kind = self.constant_text(kind)?.to_uppercase();
         let nouns: &[&str] = match kind.as_str() {
             "TABLE" | "VIEW" => &["TABLE", "VIEW"],
+            "ICEBERG_TABLE" => &["TABLE"],
             "DYNAMIC_TABLE" => &["DYNAMIC TABLE"],
             _ => return Err(SqlError::unsupported(format_args!("GET_DDL of '{kind}'"))),
         };
         let object = self.object_named_by(name)?;
-        if !nouns.contains(&object.noun()) {
+        if !nouns.contains(&object.noun()) || kind == "ICEBERG_TABLE" && !object.is_iceberg() {
             return Err(object.is_not(&kind));
         }
         let qualified = qualified.map(|flag| self.constant(flag, Ty::Bool)).transpose()?;
@@ -35,6 +36,9 @@ impl Translator<'_> {
     fn definition(&self, object: &Object, name: &str) -> Result<String> {
         let transient = if object.transient { "TRANSIENT " } else { "" };
         let mut head = format!("{transient}{}", object.noun());
+        if object.is_iceberg() {
+            head = head.replace("TABLE", "ICEBERG TABLE");
+        }
         let (mut options, mut body) = (String::new(), String::new());
         if let Kind::View(view) = &object.kind {
             body = format!(" as {}", view.query);

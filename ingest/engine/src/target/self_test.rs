@@ -55,7 +55,9 @@ impl Trial {
             (Self::Binary, BinaryFormat::Hex) => {
                 ("HEX", &[r#"{"BYTES":"00ff10"}"#, r#"{"BYTES":"00ff10"}"#, r#"{"BYTES":"zzzz"}"#], 2)
             }
-            (Self::Binary, BinaryFormat::Base64) => ("BASE64", &[r#"{"BYTES":"zzzz"}"#], 1),
+            (Self::Binary, BinaryFormat::Base64) => {
+                ("ONLY_BASE64", &[r#"{"BYTES":"zzzz"}"#, r#"{"BYTES":"zzzz"}"#, r#"{"BYTES":"z!"}"#], 2)
+            }
             (Self::Binary, BinaryFormat::Utf8) => ("UTF8", &[r#"{"BYTES":"z!"}"#], 1),
             (Self::OmittedKey, _) => ("OMITTED_KEY", &[r#"{"ID":1}"#], 0),
             (Self::RowCount, _) => return PLAIN,
@@ -88,9 +90,9 @@ impl Trial {
     }
 }
 
-/// For each trial, whether it has passed.
+/// For each table format and trial, whether it has passed.
 #[derive(Default)]
-pub struct SelfTest([OnceCell<bool>; 5]);
+pub struct SelfTest([[OnceCell<bool>; 5]; 2]);
 
 impl SelfTest {
     /// Fails unless the trial passes, in the schema of `spec` if it has not yet run.
@@ -101,7 +103,8 @@ impl SelfTest {
         spec: &TableSpec,
         trial: Trial,
     ) -> Result<(), Fault> {
-        let outcome = self.0[trial as usize].get_or_try_init(|| passes(snowflake, sql, &spec.table, trial));
+        let outcome = self.0[spec.format as usize][trial as usize]
+            .get_or_try_init(|| passes(snowflake, sql, spec, trial));
         let has_passed = outcome.await.map_err(|fault| {
             // Another process may be running the same trial.
             let remedy = if fault.remedy == Remedy::Fatal { Remedy::Fatal } else { Remedy::Retry };
@@ -117,7 +120,7 @@ impl SelfTest {
 async fn passes(
     snowflake: &impl Snowflake,
     sql: &SqlClient,
-    neighbour: &ObjectName,
+    neighbour: &TableSpec,
     trial: Trial,
 ) -> Result<bool, Fault> {
     let layout = if trial == Trial::OmittedKey { Layout::Nulls } else { Layout::Values };

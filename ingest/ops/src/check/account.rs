@@ -63,7 +63,9 @@ impl Account {
         for grant in specs.iter().flat_map(TableSpec::grants).unique() {
             if held.require(report, &grant) {
                 report.ok("grant", format!("{} on {}", grant.privilege, grant.on));
-            } else if grant.privilege == "USAGE" && !grant.on.starts_with("WAREHOUSE") {
+            } else if grant.privilege == "USAGE"
+                && ["DATABASE", "SCHEMA"].iter().any(|it| grant.on.starts_with(it))
+            {
                 held.reaches_schemas = false;
             }
         }

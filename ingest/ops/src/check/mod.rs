@@ -63,7 +63,7 @@ pub fn run(
         }
         None => report.add(Level::Skip, "objects", "the schema cannot be looked at"),
     }
-    Checked { role: account.map(|account| account.role), modes: specs.iter().map(TableSpec::mode).collect() }
+    Checked { role: account.map(|account| account.role), specs }
 }
 
 /// One for each table that a run could write to, and for those that are yet to appear.

@@ -162,8 +162,7 @@ fn as_sent(array: &dyn Array, row: usize, ty: ColumnType) -> String {
         }
         _ => {
             let text = array.as_string::<i32>().value(row);
-            let is_timestamp = matches!(ty, ColumnType::TimestampNtz | ColumnType::TimestampTz);
-            is_timestamp
+            ty.is_timestamp()
                 .then(|| epoch_nanos(text))
                 .flatten()
                 .map_or_else(|| text.into(), |nanos| scaled(nanos, 9))

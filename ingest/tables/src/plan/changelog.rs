@@ -82,10 +82,12 @@ pub(crate) fn changelog_objects(
         None if new_rows.is_none() => {}
         None => {
             let sql = format!(
-                "CREATE TABLE IF NOT EXISTS {name} {}{}\n\
+                "CREATE {} IF NOT EXISTS {name} {}{}{}\n\
                  ENABLE_SCHEMA_EVOLUTION = TRUE CHANGE_TRACKING = {} ERROR_LOGGING = TRUE\n{}",
-                column_list(columns.iter().map(Described::definition)),
+                spec.table_keyword(),
+                column_list(columns.iter().map(|column| column.definition(spec.format))),
                 if cluster_by.is_empty() { String::new() } else { format!(" CLUSTER BY ({cluster_by})") },
+                spec.storage_options(),
                 boolean(spec.change_tracking),
                 comment.clause(),
             );
@@ -95,17 +97,19 @@ pub(crate) fn changelog_objects(
                 created_on: String::new(),
                 columns,
                 is_empty: true,
+                is_iceberg: spec.is_iceberg(),
                 change_tracking: spec.change_tracking,
-                schema_evolution: true,
+                schema_evolution: !spec.is_iceberg(),
                 error_logging: Some(true),
                 retention_days: None,
             });
         }
         Some(changelog) => {
-            let alter = |action: &str, how: String| Step::alter(action, "TABLE", &name, &how);
+            let alter = |action: &str, how: String| Step::alter(action, spec.table_keyword(), &name, &how);
             if !context.refused.contains(&Strategy::AddColumn) {
                 let strategy = changelog.schema_evolution.then_some(Strategy::AddColumn);
-                let add = |column: &Described| Step { strategy, ..add_column(&name, column, column.name()) };
+                let add =
+                    |column: &Described| Step { strategy, ..add_column(spec, &name, column, column.name()) };
                 steps.extend(missing.iter().map(add));
                 changelog.columns = columns;
             }
@@ -161,7 +165,7 @@ pub(crate) fn changelog_objects(
 /// Adds the metadata columns that a changelog from an earlier release or other settings lacks.
 pub(crate) fn missing_metadata(spec: &TableSpec, changelog: &Changelog) -> Vec<Step> {
     let missing = missing_columns(spec, None, &changelog.columns);
-    missing.iter().map(|column| add_column(&spec.changelog(), column, column.name())).collect()
+    missing.iter().map(|column| add_column(spec, &spec.changelog(), column, column.name())).collect()
 }
 
 fn boolean(value: bool) -> &'static str {
@@ -218,6 +222,18 @@ fn check(
         check_topic(spec, observed.first_topic(), new_rows.topic)?;
     }
     match &observed.changelog {
+        // DESCRIBE does not tell a float of 32 bits from one of 64.
+        Some(Changelog { owner: Owner::Other, is_iceberg: true, .. }) => conflict(format!(
+            "{name} is an Iceberg table that snowsink did not make, whose columns may round values; rename it, or \
+             give the table another name"
+        )),
+        Some(changelog) if changelog.is_iceberg != spec.is_iceberg() => {
+            let format = if changelog.is_iceberg { "iceberg" } else { "native" };
+            conflict(format!(
+                "{name} exists in another format, and no table changes its own; set table_format = \"{format}\" for \
+                 it, or give the table another name"
+            ))
+        }
         Some(changelog @ Changelog { owner: Owner::Other, .. }) => {
             if changelog.is_empty || changelog.columns.iter().any(|column| column.name() == meta::OP) {
                 return Ok(());

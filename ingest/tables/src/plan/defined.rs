@@ -168,15 +168,17 @@ impl Planner<'_> {
             return Ok(Some(vec![Step { undo: Some(undo), ..step }]));
         }
         // A refresh that ends after we looked is in the clone and is then applied again, which only rows
-        // without a key mind.
-        if self.context.refused.contains(&Strategy::BackfillFromClone) || new.counted || new.copies {
+        // without a key mind. A dynamic Iceberg table cannot be backfilled.
+        let spec = self.model.spec;
+        let is_refused = spec.is_iceberg() || self.context.refused.contains(&Strategy::BackfillFromClone);
+        if is_refused || new.counted || new.copies {
             return Ok(None);
         }
-        let clone = self.model.spec.named(&format!("{CLONE_INFIX}{refreshed_ms}"));
+        let clone = spec.named(&format!("{CLONE_INFIX}{refreshed_ms}"));
         let transient = if old.transient { "TRANSIENT " } else { "" };
         let sql = format!("CREATE {transient}TABLE IF NOT EXISTS {clone} CLONE {name}");
         let mut steps = vec![wanted.alter("suspend", "SUSPEND"), Step::new(format!("clone {name}"), sql)];
-        steps.extend(added.iter().map(|column| add_column(&clone, column, column.name())));
+        steps.extend(added.iter().map(|column| add_column(spec, &clone, column, column.name())));
         let sql = self.create(wanted, evolved, Creation::FromClone(&clone, refreshed_ms))?;
         steps.push(Step { replaces: true, ..Step::new(format!("recreate {name} from its clone"), sql) });
         Ok(Some(steps.into_iter().map(|step| step.by(Strategy::BackfillFromClone)).collect()))
@@ -210,8 +212,15 @@ impl Planner<'_> {
         let Wanted { name, body, .. } = wanted;
         let (transient, initialize) =
             if definition.transient { ("TRANSIENT ", "ON_CREATE") } else { ("", "ON_SCHEDULE") };
-        let kind = format!("{transient}{}", wanted.kind().keyword());
+        // A dynamic Iceberg table takes neither TRANSIENT nor IF NOT EXISTS.
+        let spec = self.model.spec;
+        let is_iceberg = spec.is_iceberg() && wanted.kind() == Kind::DynamicTable;
+        let kind = match is_iceberg {
+            true => "DYNAMIC ICEBERG TABLE".into(),
+            false => format!("{transient}{}", wanted.kind().keyword()),
+        };
         let (head, grants) = match how {
+            Creation::IfAbsent(name) if is_iceberg => (format!("CREATE {kind} {name}"), ""),
             Creation::IfAbsent(name) => (format!("CREATE {kind} IF NOT EXISTS {name}"), ""),
             Creation::Alter => (format!("CREATE OR ALTER {kind} {name}"), ""),
             Creation::Replace | Creation::FromClone(..) => {
@@ -220,7 +229,8 @@ impl Planner<'_> {
         };
         let in_order =
             definition.columns.iter().filter_map(|name| wanted.columns.iter().find(|c| c.name() == name));
-        let columns = column_list(in_order.map(Described::definition).chain(primary_key(&definition)));
+        let columns =
+            column_list(in_order.map(|it| it.definition(spec.format)).chain(primary_key(&definition)));
         let comment = (wanted.comment)(definition).clause();
         if wanted.mode == CurrentMode::View {
             return Ok(format!("{head}{grants}\n{comment}\nAS {body}"));
@@ -237,10 +247,11 @@ impl Planner<'_> {
         };
         Ok(format!(
             "{head} {columns}\n\
-             TARGET_LAG = {} WAREHOUSE = {} REFRESH_MODE = {refresh_mode} INITIALIZE = {initialize}\n\
+             TARGET_LAG = {} WAREHOUSE = {}{} REFRESH_MODE = {refresh_mode} INITIALIZE = {initialize}\n\
              {comment}{grants}{backfill}\n{body}",
             self.lag(),
             self.warehouse()?,
+            spec.storage_options(),
         ))
     }
 }

@@ -81,12 +81,14 @@ impl Planner<'_> {
         steps.extend(derived.task.iter().filter(|_| is_task).map(|_| drop_step("TASK", &spec.task())));
         steps.extend(derived.stream.iter().map(|_| drop_step("STREAM", &stream)));
 
-        let columns = model.columns().into_iter().map(|c| c.definition_as(&model.stored_name(c.name())));
-        let columns = column_list(columns.chain(primary_key(&new)));
+        let columns =
+            model.columns().into_iter().map(|c| c.definition_as(&model.stored_name(c.name()), spec.format));
+        let columns = column_list(columns.chain(primary_key(&new))) + &spec.storage_options();
+        let kind = spec.transient_table_keyword();
         let comment = ObjectComment::Current(Definition { build: build.clone(), ..new }).clause();
         let replace = |name: &ObjectName, grants: &str| {
             let sql = format!(
-                "CREATE OR REPLACE TRANSIENT TABLE {name} {columns}{grants}\n{comment}\nAS {}",
+                "CREATE OR REPLACE {kind} {name} {columns}{grants}\n{comment}\nAS {}",
                 model.latest_query()
             );
             Step { replaces: true, ..Step::new(&action, sql) }
@@ -94,7 +96,7 @@ impl Planner<'_> {
         match derived.current.as_ref().map(|relation| relation.kind) {
             None => steps.push(Step::new(
                 &action,
-                format!("CREATE TRANSIENT TABLE IF NOT EXISTS {table} {columns}\n{comment}"),
+                format!("CREATE {kind} IF NOT EXISTS {table} {columns}\n{comment}"),
             )),
             Some(Kind::Table) => steps.push(replace(table, " COPY GRANTS")),
             Some(old) => {
@@ -116,7 +118,8 @@ impl Planner<'_> {
     }
 
     fn align_columns(&self, observed: &Relation, old: &Definition, new: Definition) -> Vec<Step> {
-        let (table, mut steps) = (&self.model.spec.table, Vec::new());
+        let (spec, mut steps) = (self.model.spec, Vec::new());
+        let (table, keyword) = (&spec.table, spec.table_keyword());
         for column in self.model.columns() {
             let wanted = self.model.stored_name(column.name());
             let other = other_name(&wanted);
@@ -125,9 +128,9 @@ impl Planner<'_> {
                 && (other == column.name() || !new.columns.contains(&other))
             {
                 let how = format!("RENAME COLUMN {} TO {}", identifier(&other), identifier(&wanted));
-                steps.push(Step::alter(&format!("rename the column {other} of"), "TABLE", table, &how));
+                steps.push(Step::alter(&format!("rename the column {other} of"), keyword, table, &how));
             } else {
-                steps.push(add_column(table, &column, &wanted));
+                steps.push(add_column(spec, table, &column, &wanted));
             }
         }
         if !steps.is_empty()
@@ -138,7 +141,7 @@ impl Planner<'_> {
             let comment =
                 ObjectComment::Current(Definition { build, transient, primary_key, generation, ..new });
             let how = format!("SET {}", comment.clause());
-            steps.push(Step::alter("record the definition of", "TABLE", table, &how));
+            steps.push(Step::alter("record the definition of", keyword, table, &how));
         }
         steps
     }

@@ -13,15 +13,21 @@ const MAX_RETENTION_DAYS: u32 = 90;
 pub(crate) fn error_logging(spec: &TableSpec, changelog: &Changelog) -> Option<Step> {
     let is_on = changelog.error_logging.unwrap_or(changelog.source().is_some());
     (!is_on).then(|| {
-        Step::alter("keep the rejected rows of", "TABLE", &spec.changelog(), "SET ERROR_LOGGING = TRUE")
+        Step::alter(
+            "keep the rejected rows of",
+            spec.table_keyword(),
+            &spec.changelog(),
+            "SET ERROR_LOGGING = TRUE",
+        )
     })
 }
 
 /// Never lowers it. Streams need none, since Snowflake extends the retention for them.
 pub(crate) fn retention(spec: &TableSpec, changelog: &Changelog) -> Option<Step> {
     let is_short = changelog.retention_days.is_some_and(|days| days < wanted_days(spec));
-    (is_short && spec.mode().is_dynamic())
-        .then(|| Step::alter("raise the retention of", "TABLE", &spec.changelog(), &set_retention(spec)))
+    (is_short && spec.mode().is_dynamic()).then(|| {
+        Step::alter("raise the retention of", spec.table_keyword(), &spec.changelog(), &set_retention(spec))
+    })
 }
 
 /// The problem and its fix, if changes can leave a retention of `days` before they are refreshed. `owner` is the

@@ -159,13 +159,11 @@ impl Planner<'_> {
         let next = spec.named(&format!("{CLONE_INFIX}{}", u8::from(*name != spec.table)));
         let left_over = self.derived.clones.iter().filter(|(_, clone)| *clone == next);
         let mut steps: Vec<_> = left_over.map(|(kind, _)| drop_step(kind.keyword(), &next)).collect();
+        let keyword = if new == Kind::Table { spec.table_keyword() } else { new.keyword() };
         steps.extend([
             Step { replaces: true, ..create(&next)? },
             drop_step(old.keyword(), name),
-            Step::new(
-                format!("rename {next} to {name}"),
-                format!("ALTER {} {next} RENAME TO {name}", new.keyword()),
-            ),
+            Step::new(format!("rename {next} to {name}"), format!("ALTER {keyword} {next} RENAME TO {name}")),
         ]);
         Ok(steps)
     }
@@ -188,7 +186,10 @@ impl Planner<'_> {
         old: Option<&Definition>,
     ) -> Definition {
         let (model, spec, matching) = (self.model, self.model.spec, self.model.matching());
+        let key = model.primary_key();
+        let mut in_key = columns.iter().filter(|column| key.contains(&quote::identifier(column.name())));
         let has_key = (mode == CurrentMode::Dynamic || mode.has_stream())
+            && in_key.all(|column| spec.allows_in_primary_key(column.column.ty))
             && !self.context.refused.contains(&Strategy::PrimaryKey);
         Definition {
             mode,
@@ -201,7 +202,7 @@ impl Planner<'_> {
             recipes: model.recipes().map(|(name, recipe)| (name.into(), fingerprint(recipe))).collect(),
             rules: Some(model.rule_names()),
             transient: mode != CurrentMode::View,
-            primary_key: if has_key { model.primary_key() } else { Vec::new() },
+            primary_key: if has_key { key } else { Vec::new() },
             source: self.changelog.source().is_none().then(|| Box::new(model.source.clone())),
             changelog: self.changelog.created_on.clone(),
             columns: columns.iter().map(|column| column.name().into()).collect(),
@@ -270,8 +271,9 @@ pub(super) fn drop_step(keyword: &str, name: &ObjectName) -> Step {
     Step::new(format!("drop {} {name}", keyword.to_lowercase()), format!("DROP {keyword} IF EXISTS {name}"))
 }
 
-pub(super) fn add_column(table: &ObjectName, column: &Described, name: &str) -> Step {
-    let sql = format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {}", column.definition_as(name));
+pub(super) fn add_column(spec: &TableSpec, table: &ObjectName, column: &Described, name: &str) -> Step {
+    let (keyword, definition) = (spec.table_keyword(), column.definition_as(name, spec.format));
+    let sql = format!("ALTER {keyword} {table} ADD COLUMN IF NOT EXISTS {definition}");
     Step::new(format!("add the column {name} to {table}"), sql)
 }
 

@@ -62,10 +62,11 @@ impl Privileges {
             for row in rows.iter() {
                 let [privilege, kind, name] =
                     ["privilege", "granted_on", "name"].map(|column| row.get(column).unwrap_or_default());
-                let object = if kind == "ACCOUNT" {
-                    kind.into()
-                } else {
-                    format!("{} {name}", kind.replace('_', " "))
+                let object = match kind {
+                    "ACCOUNT" => kind.into(),
+                    "VOLUME" => format!("EXTERNAL VOLUME {name}"),
+                    "ICEBERG_TABLE" => format!("TABLE {name}"),
+                    _ => format!("{} {name}", kind.replace('_', " ")),
                 };
                 if privilege == "USAGE" && matches!(kind, "ROLE" | "DATABASE_ROLE") {
                     inherited.push(role_in_sql(kind, name));

@@ -10,7 +10,7 @@ const COMMENT: &str = "COMMENT = 'Test rows, with which snowsink checks how pipe
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
-    /// Evolves like a changelog. It has `ID`, the three bytes `BYTES`, and `EXACT`, which is below 1e20.
+    /// Evolves like a changelog. It has `ID`, the binary `BYTES`, and `EXACT`, which is below 1e20.
     Values,
     /// Its VARIANT `REQUIRED` cannot be null. Schema evolution would lift that.
     Nulls,
@@ -19,47 +19,56 @@ pub enum Layout {
 pub struct SelfTestTable<'a> {
     sql: &'a SqlClient,
     layout: Layout,
-    table: ObjectName,
+    /// With the format of the tables that rely on the outcome.
+    spec: TableSpec,
     pub pipe: ObjectName,
 }
 
 impl<'a> SelfTestTable<'a> {
     /// Each role has its own, since it may not write to another's.
-    pub async fn beside(sql: &'a SqlClient, neighbour: &ObjectName, layout: Layout) -> Result<Self, Error> {
+    pub async fn beside(sql: &'a SqlClient, neighbour: &TableSpec, layout: Layout) -> Result<Self, Error> {
         let role = account::current_role(sql).await?;
-        let name = format!("SNOWSINK_SELF_TEST_{}_{role:.200}", format!("{layout:?}").to_uppercase());
+        let format = if neighbour.is_iceberg() { "ICEBERG_" } else { "" };
+        let name = format!("SNOWSINK_SELF_TEST_{format}{}_{role:.200}", format!("{layout:?}").to_uppercase());
         Ok(Self {
             sql,
             layout,
-            pipe: neighbour.sibling(format!("{name}_PIPE")),
-            table: neighbour.sibling(name),
+            pipe: neighbour.table.sibling(format!("{name}_PIPE")),
+            spec: TableSpec {
+                table: neighbour.table.sibling(name),
+                append_suffix: String::new(),
+                ..neighbour.clone()
+            },
         })
     }
 
     /// Creates the table and its pipe, unless they exist.
     pub async fn create(&self) -> Result<(), Error> {
-        let Self { sql, table, pipe, .. } = self;
+        let Self { sql, spec, pipe, .. } = self;
+        let (table, kind, storage) = (&spec.table, spec.table_keyword(), spec.storage_options());
+        // Iceberg takes no length.
+        let bytes = if spec.is_iceberg() { "BINARY" } else { "BINARY(3)" };
         let layout = match self.layout {
-            Layout::Values => {
-                "(ID NUMBER(38,0), BYTES BINARY(3), EXACT NUMBER(38,18)) ENABLE_SCHEMA_EVOLUTION = TRUE"
-            }
+            Layout::Values => &format!(
+                "(ID NUMBER(38,0), BYTES {bytes}, EXACT NUMBER(38,18)) ENABLE_SCHEMA_EVOLUTION = TRUE"
+            ),
             Layout::Nulls => "(ID NUMBER(38,0), REQUIRED VARIANT NOT NULL)",
         };
-        fetch::rows(sql, &format!("CREATE TABLE IF NOT EXISTS {table} {layout} {COMMENT}")).await?;
+        fetch::rows(sql, &format!("CREATE {kind} IF NOT EXISTS {table} {layout}{storage} {COMMENT}")).await?;
         let create_pipe = format!("CREATE PIPE IF NOT EXISTS {pipe} {COMMENT} AS {}", copy_into(table));
         fetch::rows(sql, &create_pipe).await.map(drop)
     }
 
     /// Adds the number `ADDED`.
     pub async fn add_column(&self) -> Result<(), Error> {
-        let statement = format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS ADDED NUMBER(38,0)", self.table);
+        let (kind, table) = (self.spec.table_keyword(), &self.spec.table);
+        let statement = format!("ALTER {kind} {table} ADD COLUMN IF NOT EXISTS ADDED NUMBER(38,0)");
         fetch::rows(self.sql, &statement).await.map(drop)
     }
 
     /// As SHOW gives it.
     pub async fn row_count(&self) -> Result<u64, Error> {
-        let spec = TableSpec { append_suffix: String::new(), ..TableSpec::new(self.table.clone()) };
-        changelog::row_count(self.sql, &spec).await
+        changelog::row_count(self.sql, &self.spec).await
     }
 }
 

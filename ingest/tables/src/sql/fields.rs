@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
-use snowsink_model::{Column, ColumnType, DeclaredType, Digits, Reading};
+use snowsink_model::{Column, ColumnType, DeclaredType, Digits, Reading, TableFormat};
 use snowsink_snowflake::quote::{identifier, literal};
 
 use super::text::list;
 use super::types;
 use crate::columns::Described;
+use crate::iceberg;
 use crate::migrations::{Lineage, Migrations};
 use crate::source::{Source, UnhintedRows};
 
@@ -46,6 +47,7 @@ impl Field {
 pub(super) struct Fields<'a> {
     pub source: &'a Source,
     pub declared: &'a [DeclaredType],
+    pub format: TableFormat,
     /// How to read a changelog row's `__SCHEMA_ID`.
     pub schema_id: &'a str,
     pub doubts: &'a mut BTreeMap<String, i64>,
@@ -134,11 +136,22 @@ impl Fields<'_> {
 
         let newest = members.iter().rfind(|(name, _)| *name == lineage.name).unwrap_or(&members[0]).1;
         let is_plain = recipe == [format!("c.{}", identifier(&lineage.name))];
-        let column = Column { name: lineage.name.clone(), ty, ..newest.column.clone() };
+        let is_in_nanos =
+            |declared: &DeclaredType| declared.field == lineage.name && declared.fraction_digits > 6;
+        let counts_nanos = columns.iter().any(|column| column.counts_nanos())
+            || self.declared.iter().any(is_in_nanos)
+                && columns.iter().all(|column| !column.ty.is_timestamp());
+        let limit = self.format.limit(ty, counts_nanos);
+        let column = Column { name: lineage.name.clone(), ty, limit, ..newest.column.clone() };
+        let mut value = if values.len() == 1 { list(values) } else { format!("COALESCE({})", list(values)) };
+        // A conversion gives a native type, which a query must not show where an Iceberg table has another.
+        if let Some(ty) = iceberg::type_of(&column).filter(|_| limit.is_some() && !is_plain) {
+            value = format!("({value})::{ty}");
+        }
         let own_names = distinct_names(lineage).filter(|name| !is_reused(name));
         Field {
             column: if is_plain { newest.clone() } else { Described::new(column) },
-            value: if values.len() == 1 { list(values) } else { format!("COALESCE({})", list(values)) },
+            value,
             recipe: (!is_plain).then(|| format!("{ty} {}", list(recipe))),
             own_names: own_names.map(String::from).collect(),
             members: columns.iter().map(|column| column.name.clone()).collect(),
@@ -160,10 +173,17 @@ impl Fields<'_> {
                 false => value,
             }
         };
+        // An Iceberg instant has no offset, so its date and its text would be those of the session's time zone.
+        let read = |column: &Column, to: ColumnType| match (self.format, column.ty) {
+            (TableFormat::Iceberg, from @ ColumnType::TimestampTz) if from != to => {
+                format!("CONVERT_TIMEZONE('UTC', {})", stored(column))
+            }
+            _ => stored(column),
+        };
         let is_inferred = |column: &Column| column.source_type.starts_with("inferred");
         if let Some(declared) = self.declared.iter().find(|declared| declared.field == lineage.name) {
             let convert = |column: &&Column| {
-                types::as_declared(&stored(column), column.ty, is_inferred(column), declared)
+                types::as_declared(&read(column, declared.ty), column.ty, is_inferred(column), declared)
             };
             // A declaration does not overrule a schema's logical type, so those values are as they should be.
             let is_due =
@@ -186,8 +206,11 @@ impl Fields<'_> {
             }
         }
         let ty = columns.iter().map(|column| self.type_of(column, columns)).reduce(types::common);
-        let ty = ty.unwrap_or(ColumnType::Varchar);
-        (ty, columns.iter().map(|column| types::widen(&stored(column), column.ty, ty)).collect())
+        // No Iceberg timestamp has both nanoseconds and every year.
+        let is_held =
+            |ty: &ColumnType| !ty.is_timestamp() || columns.iter().map(|it| it.counts_nanos()).all_equal();
+        let ty = ty.filter(is_held).unwrap_or(ColumnType::Varchar);
+        (ty, columns.iter().map(|column| types::widen(&read(column, ty), column.ty, ty)).collect())
     }
 
     /// Decimals that are kept as text are numbers in `T`, unless one of them or of their `siblings` is too long.

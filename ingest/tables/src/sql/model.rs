@@ -45,7 +45,13 @@ impl<'a> Model<'a> {
         let migrations = Migrations::new(source, spec.key.is_empty());
         let mut doubts = migrations.doubts.clone();
         let schema_id = read_metadata(changelog, meta::SCHEMA_ID);
-        let fields = Fields { source, declared: &spec.declared, schema_id: &schema_id, doubts: &mut doubts };
+        let fields = Fields {
+            source,
+            declared: &spec.declared,
+            format: spec.format,
+            schema_id: &schema_id,
+            doubts: &mut doubts,
+        };
         let fields = fields.of(changelog, &migrations);
         doubts.extend(source.traits.doubts.clone());
         // A backfill counts even if it came first, unless it may have been another topic's.

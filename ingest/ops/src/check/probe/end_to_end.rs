@@ -15,7 +15,7 @@ use super::scratch::{Consequence, OrFinding, Outcome, Scratch};
 
 const TOPIC: &str = "probe";
 const UNCHANGED: &str = "__debezium_unavailable_value";
-const ANOTHER_MODE: &str = "Set current = \"merge\" or \"task\"";
+pub(super) const ANOTHER_MODE: &str = "Set current = \"merge\" or \"task\"";
 
 /// A log position, an operation, a key and a value.
 type Change = (i64, &'static str, i64, &'static str);
@@ -30,7 +30,7 @@ const RESULT: &str = "1,new; 3,kept; 4,added";
 const THIRD: &[Change] = &[(4, "c", 2, "gone"), (10, "d", 3, ""), (10, "c", 5, UNCHANGED)];
 const LAST_RESULT: &str = "1,new; 4,added; 5,kept";
 
-struct Table<'a> {
+pub(super) struct Table<'a> {
     scratch: &'a Scratch,
     spec: TableSpec,
     ddl: Ddl,
@@ -39,21 +39,32 @@ struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// With the first changes merged. A refusal of the current-state table is `refused`.
-    async fn new(scratch: &'a Scratch, spec: TableSpec, refused: Consequence<'_>) -> Outcome<Self> {
+    pub fn empty(scratch: &'a Scratch, spec: TableSpec, options: DecodeOptions) -> Outcome<Self> {
         scratch.warehouse()?;
         let origin = Origin { topic: TOPIC.into(), ..Origin::default() };
-        let decoder = Decoder::new(Arc::new(DecodeOptions::default()), origin, &[], Schemas::default());
-        let mut table = Self { scratch, spec, ddl: Ddl::new(scratch.session.sql()), decoder, offset: 0 };
+        let options = DecodeOptions { table_format: spec.format, ..options };
+        let decoder = Decoder::new(Arc::new(options), origin, &[], Schemas::default());
+        Ok(Self { scratch, spec, ddl: Ddl::new(scratch.session.sql()), decoder, offset: 0 })
+    }
+
+    /// With the first changes merged. A refusal of the current-state table is `refused`.
+    pub async fn new(scratch: &'a Scratch, spec: TableSpec, refused: Consequence<'_>) -> Outcome<Self> {
+        let mut table = Self::empty(scratch, spec, DecodeOptions::default())?;
         table.load(FIRST).await?;
         table.ddl.refresh(&table.spec).await.or_finding(refused)?;
         Ok(table)
     }
 
     async fn load(&mut self, changes: &[Change]) -> Outcome {
-        for &(position, op, id, value) in changes {
+        let change = |&(position, op, id, value): &Change| (position, op, json!({ "id": id, "v": value }));
+        self.load_rows(changes.iter().map(change)).await
+    }
+
+    /// Each after its log position and its operation. Its key is `id`.
+    pub async fn load_rows(&mut self, rows: impl IntoIterator<Item = (i64, &str, Value)>) -> Outcome {
+        for (position, op, row) in rows {
             self.offset += 1;
-            let row = json!({ "id": id, "v": value });
+            let id = row["id"].clone();
             let (before, after) = match op {
                 "t" => (Value::Null, Value::Null),
                 "d" => (row, Value::Null),
@@ -87,7 +98,7 @@ impl<'a> Table<'a> {
         Ok(self.scratch.select(probes::select("ID, V", &self.spec.table)).await?)
     }
 
-    async fn ends_right(mut self) -> Outcome {
+    pub async fn ends_right(mut self) -> Outcome {
         for (changes, result) in [(SECOND, RESULT), (THIRD, LAST_RESULT)] {
             self.load(changes).await?;
             self.ddl.refresh(&self.spec).await.or_finding(Breaks(ANOTHER_MODE))?;

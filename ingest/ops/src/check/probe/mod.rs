@@ -2,6 +2,7 @@
 
 mod dynamic;
 mod end_to_end;
+mod iceberg;
 mod scratch;
 mod statements;
 mod streaming;
@@ -10,6 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, stream};
 use scratch::{Finding, Outcome, Scratch};
 use snowsink_tables::CurrentMode::{self, Dynamic, DynamicQuery, Merge, Task};
+use snowsink_tables::TableSpec;
 
 use super::report::{Level, Report};
 use crate::deployment::Deployment;
@@ -66,6 +68,10 @@ const PROBES: &[Probe] = probes! {
     "stream-columns", [Merge, Task], statements::stream_columns, "a stream has an added column at once";
     "concurrent-merges", [Merge, Task], statements::concurrent_merges, "two merges of one stream apply each row once";
     "missing-warehouse", [], statements::missing_warehouse, "SHOW works while the warehouse is missing";
+    "iceberg-values", [], iceberg::values, "an Iceberg changelog takes new columns, and keeps every digit";
+    "iceberg-dynamic", [Dynamic], iceberg::dynamic, "a dynamic Iceberg table ends with the right rows";
+    "iceberg-query", [DynamicQuery], iceberg::query, "so does one that is defined by a query";
+    "iceberg-merge", [Merge, Task], iceberg::merge, "so does an Iceberg table that a stream is merged into";
 };
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -77,7 +83,7 @@ pub struct Checked {
     /// `None` if signing in failed.
     pub(super) role: Option<String>,
     /// Those in use.
-    pub(super) modes: Vec<CurrentMode>,
+    pub(super) specs: Vec<TableSpec>,
 }
 
 impl Checked {
@@ -96,7 +102,12 @@ impl Checked {
         };
         let scratch = Scratch::new(deployment);
         tracing::info!("probing as {role}, in scratch objects named {}_*", scratch.spec.table.name);
-        let is_chosen = |probe: &Probe| names.is_empty() || names.iter().any(|name| name == probe.name);
+        // An Iceberg table may write to the user's own storage, so none is made unasked.
+        let has_iceberg = self.specs.iter().any(TableSpec::is_iceberg);
+        let is_chosen = |probe: &Probe| match names {
+            [] => has_iceberg || !probe.name.starts_with(iceberg::PREFIX),
+            _ => names.iter().any(|name| name == probe.name),
+        };
         let chosen = PROBES.iter().enumerate().filter(|(_, probe)| is_chosen(probe));
         let is_interrupted = std::cell::Cell::new(false);
         // Probes under way are left to end, as a statement in flight could create an object after the clean-up.
@@ -107,7 +118,7 @@ impl Checked {
         loop {
             tokio::select! {
                 next = outcomes.next() => match next {
-                    Some((probe, outcome)) => probe.report(report, outcome, &self.modes),
+                    Some((probe, outcome)) => probe.report(report, outcome, &self.specs),
                     None => break,
                 },
                 () = interrupt() => match is_interrupted.replace(true) {
@@ -129,8 +140,11 @@ impl Checked {
 }
 
 impl Probe {
-    fn report(&self, report: &mut Report, outcome: Outcome, modes: &[CurrentMode]) {
-        let is_used = self.modes.is_empty() || self.modes.iter().any(|mode| modes.contains(mode));
+    fn report(&self, report: &mut Report, outcome: Outcome, specs: &[TableSpec]) {
+        let is_used = specs.iter().any(|spec| {
+            (self.modes.is_empty() || self.modes.contains(&spec.mode()))
+                && (spec.is_iceberg() || !self.name.starts_with(iceberg::PREFIX))
+        });
         let (level, text) = match outcome {
             Ok(()) => (Level::Ok, self.claim.into()),
             Err(Finding::Differs(text)) => (Level::Warn, format!("differs: {text}")),

@@ -99,8 +99,11 @@ impl Scratch {
     pub fn new(deployment: &Deployment) -> Self {
         let defaults = deployment.router.default_spec();
         let name = format!("SNOWSINK_PROBE_{:012X}", Uuid::new_v4().as_u128() >> 80);
-        let spec =
-            TableSpec { warehouse: defaults.warehouse, ..TableSpec::new(defaults.table.sibling(name)) };
+        let spec = TableSpec {
+            warehouse: defaults.warehouse,
+            external_volume: defaults.external_volume,
+            ..TableSpec::new(defaults.table.sibling(name))
+        };
         Self { session: deployment.session.clone(), connection: deployment.connection.clone(), spec }
     }
 
