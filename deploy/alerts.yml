@@ -46,6 +46,23 @@ groups:
         annotations:
           summary: "Records of {{ $labels.table }} could not become rows. See `snowsink dead-letters`."
 
+      - alert: SnowsinkValuesRescued
+        expr: >
+          increase(snowsink_rescued_values_total[15m]) > 0
+          or (snowsink_rescued_values_total > 0 unless snowsink_rescued_values_total offset 15m)
+        labels: { severity: warning }
+        annotations:
+          summary: "Values of {{ $labels.table }} did not fit their columns. They are in __RESCUED."
+
+      # Each process sees only its own partitions, so the youngest sign of life counts.
+      # Without Debezium's heartbeat, a source that has no changes is silent too.
+      - alert: SnowsinkSourceSilent
+        expr: min without (instance, pod) (snowsink_source_age_seconds) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.source }} has sent no event or heartbeat for {{ $value | humanizeDuration }}. Check its connector."
+
       - alert: SnowsinkLagGrowing
         expr: snowsink_lag_offsets > 100000 and deriv(snowsink_lag_offsets[10m]) > 0
         for: 15m
