@@ -3,7 +3,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 # Without the emulator, which production does not need.
-RUN cargo install --locked --no-default-features --path ingest/cli --root /usr/local
+RUN cargo install --locked --no-default-features --features aws --path ingest/cli --root /usr/local
 
 FROM debian:bookworm-slim
 RUN apt-get update \

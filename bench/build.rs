@@ -1,0 +1,1 @@
+../ingest/cli/build.rs
