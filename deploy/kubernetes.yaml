@@ -45,7 +45,7 @@ spec:
       # Longer than drain_timeout_seconds, so that what has been read is committed.
       terminationGracePeriodSeconds: 45
       automountServiceAccountToken: false
-      securityContext: { runAsNonRoot: true, fsGroup: 65532 }
+      securityContext: { runAsNonRoot: true, fsGroup: 65532, seccompProfile: { type: RuntimeDefault } }
       containers:
         - name: snowsink
           image: registry.example.com/snowsink:0.1.0
