@@ -51,6 +51,26 @@ tests:
             exp_annotations:
               summary: T has stopped. The status page and the log give the reason.
 
+  - name: a table that has not stopped is stuck
+    interval: 1m
+    input_series:
+      - series: 'snowsink_table_stuck{table="T"}'
+        values: 0 1x10
+      - series: 'snowsink_table_state{table="T", state="failed"}'
+        values: 0x11
+      - series: 'snowsink_table_stuck{table="STOPPED"}'
+        values: 1x11
+      - series: 'snowsink_table_state{table="STOPPED", state="failed"}'
+        values: 1x11
+    alert_rule_test:
+      - { alertname: SnowsinkTableStalled, eval_time: 5m }
+      - alertname: SnowsinkTableStalled
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: critical, table: T }
+            exp_annotations:
+              summary: T has a backlog and makes no progress. The status page gives the reason.
+
   - name: rows are rejected
     interval: 1m
     input_series:

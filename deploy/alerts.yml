@@ -54,7 +54,7 @@ groups:
         annotations:
           summary: "Values of {{ $labels.table }} did not fit their columns. They are in __RESCUED."
 
-      # Each process sees only its own partitions, so the youngest sign of life counts.
+      # Every process reports every source, and the youngest sign of life counts.
       # Without Debezium's heartbeat, a source that has no changes is silent too.
       - alert: SnowsinkSourceSilent
         expr: min without (instance, pod) (snowsink_source_age_seconds) > 900
