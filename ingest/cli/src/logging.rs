@@ -43,6 +43,8 @@ impl Write for AboveProgress {
 pub fn start(args: &Args) -> anyhow::Result<()> {
     let level = std::env::var(LEVEL_VARIABLE).unwrap_or_else(|_| "info".into());
     let filter = EnvFilter::try_new(level).map_err(|error| usage(format!("{LEVEL_VARIABLE}: {error}")))?;
+    // The logs of AWS's SDK can quote credentials.
+    let filter = filter.add_directive("aws_=off".parse()?);
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| AboveProgress);
     match FORMAT.get_or_init(|| args.log_format) {

@@ -1,5 +1,7 @@
 //! Why a record, a schema or a table's options cannot be used.
 
+use crate::schema_id::SchemaId;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     /// This record alone is at fault: a dead letter.
@@ -10,7 +12,7 @@ pub enum DecodeError {
     StopTable(String),
     /// Fetch this schema from the registry, then push the record again.
     #[error("schema {0} has not been fetched from the schema registry")]
-    NeedSchema(u32),
+    NeedSchema(SchemaId),
 }
 
 /// `part` is "key" or "value", and `why` continues the sentence.

@@ -15,7 +15,7 @@ use crate::error::DecodeError;
 use crate::format::avro::wire::{Cursor, plain_long};
 use crate::format::schemas::{Registered, Schemas};
 use crate::options::DecodeOptions;
-use crate::record::{Batch, Origin, Record};
+use crate::record::{Batch, Headers, Origin, Record};
 use crate::types::document::{self, Checker};
 use crate::types::{Datum, Instant, Unit, decimal};
 use crate::{digits, json_text, simd};
@@ -116,6 +116,54 @@ pub fn avro(data: &[u8], options: DecodeOptions) -> Result<usize, DecodeError> {
     let keyed = twins.push(Some(&framed), Some(&framed));
     assert_eq!(twins.finish().rows.num_rows(), added.clone().unwrap_or(0) + keyed.unwrap_or(0));
     added
+}
+
+/// Takes a `.proto` file up to a zero byte, and reads the rest as a value of it, and as a key too.
+/// Returns the rows of the value alone.
+pub fn protobuf(data: &[u8], options: DecodeOptions) -> Result<usize, DecodeError> {
+    let mut parts = data.splitn(2, |byte| *byte == 0);
+    let (schema, body) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let schemas = Schemas::default();
+    schemas.insert(1, Registered::new("PROTOBUF", &String::from_utf8_lossy(schema)));
+    let (mut twins, framed) = (Twins::new(options, &schemas), [&[0, 0, 0, 0, 1], body].concat());
+    let added = twins.push(None, Some(&framed));
+    let keyed = twins.push(Some(&framed), Some(&framed));
+    assert_eq!(twins.finish().rows.num_rows(), added.clone().unwrap_or(0) + keyed.unwrap_or(0));
+    added
+}
+
+/// Decodes records, one a line, each with tabs between its key, its value, and a header's name and value.
+/// The registry has every id, with one field `id`, in a format that the id chooses. Returns how many were taken.
+pub fn frames(data: &[u8]) -> usize {
+    const SCHEMAS: [(&str, &str); 3] = [
+        ("AVRO", r#"{"type":"record","name":"t.Value","fields":[{"name":"id","type":"long"}]}"#),
+        ("PROTOBUF", r#"syntax = "proto3"; package t; message Value { int64 id = 1; }"#),
+        ("JSON", "{}"),
+    ];
+    struct Header<'a>(Option<&'a [u8]>, Option<&'a [u8]>);
+    impl Headers for Header<'_> {
+        fn get(&self, name: &str) -> Option<&[u8]> {
+            self.1.filter(|_| self.0 == Some(name.as_bytes()))
+        }
+    }
+    let (schemas, mut taken) = (Schemas::default(), 0);
+    let mut twins = Twins::new(DecodeOptions::default(), &schemas);
+    for (offset, line) in (0..).zip(data.split(|byte| *byte == b'\n')) {
+        let mut parts = line.splitn(4, |byte| *byte == b'\t');
+        let (key, value, headers) = (parts.next(), parts.next(), &Header(parts.next(), parts.next()));
+        loop {
+            match twins.push_record(&Record { offset, timestamp_ms: None, key, value, headers }) {
+                Err(DecodeError::NeedSchema(id)) => {
+                    let (ty, text) =
+                        SCHEMAS[id.to_string().bytes().map(usize::from).sum::<usize>() % SCHEMAS.len()];
+                    schemas.insert(id, Registered::new(ty, text));
+                }
+                pushed => break taken += usize::from(pushed.is_ok()),
+            }
+        }
+    }
+    twins.finish();
+    taken
 }
 
 /// Runs each of the scanner's parts on any bytes.

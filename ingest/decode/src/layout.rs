@@ -3,9 +3,14 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::limits::MAX_CACHED_SCHEMAS;
 use crate::metadata::MetaField;
 use crate::types::Kind;
 use crate::value::Value;
+
+/// The members that mark MongoDB's envelope and a CloudEvent.
+pub(crate) const UPDATE_DESCRIPTION: &str = "updateDescription";
+pub(crate) const CLOUD_EVENT_OP: &str = "iodebeziumop";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Field {
@@ -22,6 +27,13 @@ impl Field {
     pub fn new(name: &str, kind: Kind) -> Self {
         Self { name: name.into(), source_type: kind.to_string(), kind, optional: true, default: None }
     }
+
+    /// What it holds, if its schema is that of YugabyteDB's `{value, set}`.
+    pub fn cell_kind(&self) -> Option<&Kind> {
+        let Kind::Struct(members) = &self.kind else { return None };
+        let [(value, kind), (set, Kind::Boolean)] = members.as_slice() else { return None };
+        (value == "value" && set == "set").then_some(kind)
+    }
 }
 
 /// The fields of a row or a key. A plan is compiled for each layout. The default has no schema.
@@ -31,6 +43,10 @@ pub(crate) struct Layout {
     pub name: String,
     /// Whether a schema gave the fields. Otherwise they are all that records have had so far.
     pub has_schema: bool,
+    /// Whether a field has hinted that the row lies deeper. Most records then need no closer look.
+    pub may_be_wrapped: bool,
+    /// Why its rows may differ from the source's.
+    pub doubt: Option<&'static str>,
     fields: Vec<Field>,
     index: HashMap<String, usize>,
     /// The fields that hold source metadata if the record is flattened.
@@ -62,6 +78,8 @@ impl Layout {
         let at = self.fields.len();
         self.index.entry(field.name.clone()).or_insert(at);
         self.metadata.extend(MetaField::of_flattened_field(&field.name).map(|meta_field| (at, meta_field)));
+        self.may_be_wrapped |=
+            matches!(&*field.name, UPDATE_DESCRIPTION | CLOUD_EVENT_OP) || field.cell_kind().is_some();
         self.fields.push(field);
         self.version += 1;
     }
@@ -92,6 +110,27 @@ impl Layout {
     #[inline]
     pub fn identity(&self) -> (u64, u64) {
         (self.id.0, self.version)
+    }
+}
+
+/// Layouts that are made from others, each once.
+#[derive(Default)]
+pub(crate) struct Derived(Vec<((u64, u64), Layout)>);
+
+impl Derived {
+    pub fn get(&mut self, from: &Layout, fields: impl FnOnce() -> Vec<Field>) -> &Layout {
+        let at = self.0.iter().position(|(known, _)| *known == from.identity()).unwrap_or_else(|| {
+            self.0.retain(|(known, _)| known.0 != from.identity().0);
+            self.0.truncate(MAX_CACHED_SCHEMAS - 1);
+            let layout = Layout {
+                has_schema: from.has_schema,
+                doubt: from.doubt,
+                ..Layout::new(&from.name, fields())
+            };
+            self.0.insert(0, (from.identity(), layout));
+            0
+        });
+        &self.0[at].1
     }
 }
 

@@ -64,6 +64,10 @@ impl MetaField {
         SOURCE.iter().find(|(_, known, _)| *known == name).map(|(meta_field, ..)| *meta_field)
     }
 
+    pub fn source_names() -> impl Iterator<Item = &'static str> {
+        SOURCE.iter().map(|(_, name, _)| *name)
+    }
+
     pub fn of_flattened_field(name: &str) -> Option<Self> {
         let is_named = |names: &[&str; 2]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
         TOP.iter().chain(&SOURCE).find(|(.., names)| is_named(names)).map(|(meta_field, ..)| *meta_field)

@@ -52,6 +52,7 @@ pub enum Format {
     /// With or without a schema id.
     Json,
     Avro,
+    Protobuf,
 }
 
 /// What a record's value is.

@@ -22,6 +22,12 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
     /// A decimal's big-endian unscaled value, and its own scale.
     Scaled(&'a [u8], i32),
+    /// An exact decimal's digits, where no schema says that they are one.
+    Digits(&'a str),
+    /// An instant in milliseconds since 1970, where no schema says that it is one.
+    Millis(i64),
+    /// The source left it out of an update, since it did not change.
+    Unchanged,
     /// A well-formed JSON array or object, as Connect's `JsonConverter` writes it.
     Nested(&'a str),
     /// An array, map or struct already written with `types::convert`, and whether

@@ -3,6 +3,8 @@
 //! A record passes `source`, `worker`, `partition`, `channel_writer` and `target`, in that order. The `coordinator`
 //! carries the messages between them, and `sink` starts it all.
 
+#[cfg(feature = "aws")]
+mod aws;
 mod backoff;
 mod batch;
 mod budget;
@@ -26,6 +28,8 @@ mod token;
 mod topic;
 mod worker;
 
+#[cfg(feature = "aws")]
+pub use aws::{Aws, AwsError};
 pub use backoff::retry_policy;
 pub use batch::{EncodedBatch, ReadPlan, Report, holds};
 pub use budget::Budget;

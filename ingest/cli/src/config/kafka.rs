@@ -15,6 +15,8 @@ use super::routing::TableEntry;
 use super::text::{ConfigText, List};
 
 const MECHANISM: &str = "OAUTHBEARER";
+#[cfg(not(feature = "aws"))]
+const NO_AWS: &str = "`aws_region` needs a build with the cargo feature `aws`";
 
 /// Flags that take the place of keys in the file.
 #[derive(clap::Args, Clone, Default)]
@@ -25,7 +27,7 @@ pub struct Overrides {
     /// Topic names with commas between, or a regular expression that starts with ^.
     #[arg(long, value_name = "TOPICS", num_args = 1..)]
     pub topics: Vec<String>,
-    /// The schema registry for Avro records.
+    /// The schema registry for Avro and Protobuf records.
     #[arg(long, value_name = "URL")]
     pub schema_registry: Option<String>,
 }
@@ -48,6 +50,8 @@ pub struct KafkaOAuth {
     client_id: Option<String>,
     client_secret: Option<String>,
     scope: Option<String>,
+    aws_region: Option<String>,
+    extensions: BTreeMap<String, String>,
     ca_file: Option<PathBuf>,
 }
 
@@ -123,10 +127,12 @@ fn apply_oauth(
         (Some(_), Some(false)) => {
             Err(format!("[kafka.oauth] is for {MECHANISM}; remove it or `sasl.mechanism`"))
         }
-        (Some(oauth), _) => {
+        (Some(mut oauth), _) => {
             properties.entry("sasl.mechanism".into()).or_insert(MECHANISM.into());
             properties.entry("security.protocol".into()).or_insert("SASL_SSL".into());
-            settings.oauth = Some(Arc::new(Tokens::new(oauth.source(text)?)));
+            let extensions = std::mem::take(&mut oauth.extensions);
+            let tokens = Tokens::new(oauth.source(text)?, &extensions).map_err(|error| error.to_string())?;
+            settings.oauth = Some(Arc::new(tokens));
             Ok(())
         }
     }
@@ -134,9 +140,13 @@ fn apply_oauth(
 
 impl KafkaOAuth {
     fn source(self, text: &ConfigText) -> Result<TokenSource, String> {
-        match (self.token_file, self.token_url, self.client_id, self.client_secret) {
-            (Some(path), None, None, None) => Ok(TokenSource::File(text.folder().join(path))),
-            (None, Some(token_url), Some(client_id), Some(secret)) => {
+        match (self.token_file, self.token_url, self.client_id, self.client_secret, self.aws_region) {
+            #[cfg(feature = "aws")]
+            (None, None, None, None, Some(region)) => aws(&region).map(TokenSource::Aws),
+            #[cfg(not(feature = "aws"))]
+            (.., Some(_)) => Err(NO_AWS.into()),
+            (Some(path), None, None, None, None) => Ok(TokenSource::File(text.folder().join(path))),
+            (None, Some(token_url), Some(client_id), Some(secret), None) => {
                 let ca_pem = self.ca_file.map(|path| text.read_file("ca_file", &path)).transpose()?;
                 let client_secret = Secret::new(secret);
                 let credentials =
@@ -144,11 +154,16 @@ impl KafkaOAuth {
                 Ok(TokenSource::Provider { credentials, ca_pem })
             }
             _ => Err(
-                "[kafka.oauth] needs either `token_file`, or `token_url`, `client_id` and `client_secret`"
+                "[kafka.oauth] needs either `token_file`, or `token_url`, `client_id` and `client_secret`, or `aws_region`"
                     .into(),
             ),
         }
     }
+}
+
+#[cfg(feature = "aws")]
+fn aws(region: &str) -> Result<snowsink_engine::Aws, String> {
+    snowsink_engine::Aws::new(region.trim()).map_err(|error| error.to_string())
 }
 
 #[derive(Default, Deserialize)]
@@ -158,6 +173,7 @@ pub struct SchemaRegistry {
     user: Option<String>,
     password: Option<String>,
     token: Option<String>,
+    aws_region: Option<String>,
     ca_file: Option<PathBuf>,
 }
 
@@ -180,7 +196,22 @@ impl SchemaRegistry {
             .map(|path| text.read_file("ca_file", &path))
             .transpose()
             .map_err(|problem| in_file(&problem))?;
-        match (flag, given(Some(self.url.0.join(",")))) {
+        let url = given(Some(self.url.0.join(",")));
+        match (given(self.aws_region), &auth) {
+            (None, _) => {}
+            #[cfg(feature = "aws")]
+            (Some(region), RegistryAuth::None) => {
+                let aws = aws(&region).map_err(|problem| in_file(&problem))?;
+                return Registry::glue(aws, flag.or(url.as_deref()), ca_pem.as_deref())
+                    .map_err(|error| in_file(&error.to_string()));
+            }
+            #[cfg(not(feature = "aws"))]
+            (Some(_), RegistryAuth::None) => return Err(in_file(NO_AWS)),
+            (Some(_), _) => {
+                return Err(in_file("AWS Glue takes AWS credentials; remove `user`, `password` and `token`"));
+            }
+        }
+        match (flag, url) {
             (Some(url), _) => Registry::new(url, auth, ca_pem.as_deref())
                 .map_err(|problem| format!("--schema-registry: {problem}")),
             (None, Some(url)) => {

@@ -147,7 +147,7 @@ impl<'a> Change<'a> {
     fn needs_before(&self, values: &[Value<'_>], plan: &Plan) -> bool {
         match (self.event.key, plan.loose_key_fields.as_slice()) {
             (_, []) => false,
-            (RecordKey::Null, _) => self.event.form == Form::Envelope,
+            (RecordKey::Null, _) => self.event.form != Form::Flattened && self.event.form != Form::Plain,
             (RecordKey::Opaque, &[field]) => {
                 !is_same_scalar(scalar(self.event.record.key.unwrap_or_default()), values[field])
             }
@@ -223,7 +223,7 @@ impl<'a> Change<'a> {
 }
 
 /// Recording a new time pauses the partition while the table is checked, so a lasting cause is recorded hourly.
-fn doubt(cause: String, now_ms: i64, traits: &mut Traits) {
+pub(super) fn doubt(cause: String, now_ms: i64, traits: &mut Traits) {
     let latest_ms = traits.doubts.entry(cause).or_insert(now_ms);
     if now_ms.saturating_sub(*latest_ms) > HOUR_MS {
         *latest_ms = now_ms;
@@ -248,7 +248,8 @@ fn is_blank(field: &Field, value: Value<'_>) -> bool {
         Value::Nested(text) | Value::Rendered(text, _) => {
             matches!(text, "[]" | "{}" | r#"{"scale":0,"value":"AA=="}"#)
         }
-        Value::Bool(true) | Value::Int(_) | Value::Escaped(_) => false,
+        Value::Unchanged => true,
+        Value::Bool(true) | Value::Int(_) | Value::Escaped(_) | Value::Digits(_) | Value::Millis(_) => false,
     };
     is_zero(value)
         || field.default.as_deref().is_some_and(|default| is_default(json_text::classify(default), value))

@@ -75,8 +75,7 @@ impl Columns {
     /// Binds the slot's values of this class, or of its own type, to a column. Gives its place in `builders`.
     #[cold]
     pub fn bind(&mut self, slot: &mut Slot, class: Class) -> Result<usize, DecodeError> {
-        use ColumnType::{Boolean, Float, Varchar, Variant};
-        let ty = slot.ty.unwrap_or([Varchar, ColumnType::INTEGER, Float, Boolean, Variant][class as usize]);
+        let ty = slot.ty.unwrap_or(Class::TYPES[class as usize]);
         let place = self.find_or_propose(slot, ty)?;
         slot.holds_digits |= self.bound[place].holds_digits();
         match slot.ty {

@@ -43,6 +43,7 @@ enum Conversion {
     Date,
     Timestamp(Unit),
     ZonedTimestamp,
+    Millis,
 }
 
 /// What fast paths reuse from row to row.
@@ -98,6 +99,7 @@ impl FastPath {
             (Kind::Date, _) => (Conversion::Date, ColumnType::Date),
             (&Kind::Timestamp(unit), _) => (Conversion::Timestamp(unit), ColumnType::TimestampNtz),
             (Kind::ZonedTimestamp(_), _) => (Conversion::ZonedTimestamp, ColumnType::TimestampTz),
+            (Kind::Inferred, Class::Instant) => (Conversion::Millis, ColumnType::TimestampTz),
             _ => return none,
         };
         let column = &builders[builder as usize];
@@ -161,6 +163,10 @@ impl FastPath {
             }
             Conversion::Timestamp(unit) => {
                 timestamp(builder, row, hash, label, Instant::from_count(whole(value)?, unit, false)?)
+            }
+            Conversion::Millis => {
+                let Value::Millis(ms) = *value else { return None };
+                timestamp(builder, row, hash, label, Instant::from_count(ms, Unit::Milli, true)?)
             }
             Conversion::ZonedTimestamp => match *value {
                 Value::Text(text) if !placeholder.is_text(text) => timestamp(

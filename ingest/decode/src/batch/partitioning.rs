@@ -23,7 +23,9 @@ pub(super) fn note_plan(plan: &Plan, key: Option<&[u8]>, origin: &Origin, traits
     traits.scattered_keys |= plan.is_keyless || !plan.loose_key_fields.is_empty();
     if let Some(key) = key {
         let schema = match key {
+            [0, 0, 0, 0, 0, _, _, _, _, ..] => key.get(..9),
             [0, ..] => key.get(..5),
+            [3, 0 | 5, ..] => key.get(..18),
             _ => memmem::rfind(key, br#""payload":"#).map(|end| &key[..end]),
         };
         traits.key_encodings.insert(digest(schema.unwrap_or_default()) ^ plan.schema.key_id);

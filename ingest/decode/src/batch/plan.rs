@@ -27,6 +27,8 @@ pub(crate) struct Plan {
     pub filters: Vec<BoundCondition>,
     pub key: Arc<Key>,
     pub is_keyless: bool,
+    /// Whether the source has no columns but these.
+    pub has_all_columns: bool,
     /// The fields that make the key and are not in the Kafka key. An update may change them.
     pub loose_key_fields: Vec<usize>,
     /// The fields that are not in the Kafka key.
@@ -74,7 +76,7 @@ impl Compiler<'_> {
         for slot in slots.iter_mut().filter(|slot| slot.ty.is_some()) {
             columns.bind(slot, Class::Text)?;
         }
-        let schema = PlanSchema::new(self.layout, self.form, &slots, &key);
+        let schema = PlanSchema::new(self.layout, self.shows_columns(), &slots, &key);
         slots.sort_by(|left, right| left.name.cmp(&right.name));
 
         let is_loose = |at: &usize| self.in_kafka_key(&self.layout.fields()[*at].name).is_none();
@@ -90,6 +92,7 @@ impl Compiler<'_> {
                 .map(|it| BoundCondition { condition: it.clone(), path: self.field_path(&it.path) })
                 .collect(),
             is_keyless: key == Key::Hash,
+            has_all_columns: self.layout.has_schema && self.shows_columns(),
             key: Arc::new(key),
             loose_key_fields: slots
                 .iter()
@@ -104,6 +107,10 @@ impl Compiler<'_> {
             schema,
             slots,
         })
+    }
+
+    fn shows_columns(&self) -> bool {
+        self.form != Form::Plain && !self.is_document
     }
 
     /// What the user should know about the layout, though its rows land.
@@ -299,7 +306,7 @@ impl Compiler<'_> {
             }
             (false, RecordKey::Opaque, _) => {
                 return Err(DecodeError::BadRecord(
-                    "the Kafka key is no JSON object or Avro record, so it names no columns; set `key` for the table".into(),
+                    "the Kafka key is no JSON object, record or message, so it names no columns; set `key` for the table".into(),
                 ));
             }
             (false, ..) => self.key_fields().iter().map(|field| field.name.as_str()).collect(),

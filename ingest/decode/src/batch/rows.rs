@@ -1,5 +1,6 @@
 //! The open batch, and how one row is written to it.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
@@ -47,6 +48,8 @@ pub(crate) struct Context<'a> {
     pub key: &'a [Value<'a>],
     pub placeholder: &'a Placeholder,
     pub hashes_member: bool,
+    /// Whether the columns that the layout lacks are unchanged, and not null.
+    pub is_partial: bool,
     /// The bytes of its value.
     pub record: &'a [u8],
 }
@@ -209,6 +212,9 @@ impl OpenBatch {
                 self.unsent.extend((datum == Datum::Unchanged).then_some((at, new.op)));
             }
         }
+        if context.is_partial && new.op == Op::Update {
+            json_columns.keep_others(plan, columns, &mut self.traits);
+        }
         if let (true, Some(member)) = (context.hashes_member, context.record_meta.member) {
             static LABEL: LazyLock<Label> = LazyLock::new(|| hash::label(meta::MEMBER));
             hash.add(&LABEL, &Datum::Text(member));
@@ -339,15 +345,16 @@ impl OpenBatch {
 
 /// A slot's value from whichever spelling has it, or else from the Kafka key.
 fn fetch<'a>(slot: &Slot, values: &[Value<'a>], context: &Context<'a>) -> Result<Value<'a>, DecodeError> {
-    let mut present = slot.fields.iter().filter(|at| !matches!(values[**at], Value::Absent));
+    let mut present =
+        slot.fields.iter().filter(|at| !matches!(values[**at], Value::Absent | Value::Unchanged));
     let (first, second) = (present.next(), present.next());
     if let (Some(first), Some(second)) = (first, second) {
         let fields = context.layout.fields();
         return Err(DecodeError::BadRecord(clash(&fields[*first].name, &fields[*second].name, &slot.name)));
     }
-    let value = first.map_or(Value::Absent, |at| values[*at]);
+    let value = first.or(slot.fields.first()).map_or(Value::Absent, |at| values[*at]);
     match (slot.key_field, value) {
-        (Some(at), Value::Absent | Value::Null) => Ok(context.key[at]),
+        (Some(at), Value::Absent | Value::Null | Value::Unchanged) => Ok(context.key[at]),
         (Some(at), _) if context.placeholder.is(&slot.kind, value) => Ok(context.key[at]),
         (None, Value::Absent) if slot.is_key && !slot.fields.is_empty() => Err(DecodeError::BadRecord(
             format!("key `{}` is missing; check the table's `key`", slot.spelling),
@@ -372,7 +379,7 @@ impl JsonColumns {
                 return Err(DecodeError::BadRecord(format!("`{field}` is required, and is null or missing")));
             }
             // The key's column must exist. A null has no type, so a new column is a VARIANT.
-            Datum::Null if slot.is_key && slot.builders == [None; 5] => {
+            Datum::Null if slot.is_key && slot.builders.iter().all(Option::is_none) => {
                 let existing = columns.of(&slot.name).first().map(|column| column.ty);
                 let own = std::mem::replace(&mut slot.ty, existing.or(Some(ColumnType::Variant)));
                 let bound = columns.bind(slot, Class::Nested);
@@ -391,8 +398,7 @@ impl JsonColumns {
                 let names =
                     family.iter().map(|column| &column.name).chain(family.is_empty().then_some(&slot.name));
                 for name in names.filter(|_| !is_joined) {
-                    self.unchanged.push(if self.unchanged.is_empty() { '[' } else { ',' });
-                    Datum::Text(name).write_json(&mut self.unchanged);
+                    self.keep(name);
                 }
             }
             _ => {
@@ -405,6 +411,25 @@ impl JsonColumns {
             }
         }
         Ok(())
+    }
+
+    fn keep(&mut self, column: &str) {
+        self.unchanged.push(if self.unchanged.is_empty() { '[' } else { ',' });
+        Datum::Text(column).write_json(&mut self.unchanged);
+    }
+
+    /// Lists as unchanged the table's columns whose fields this decoder has not met.
+    #[cold]
+    fn keep_others(&mut self, plan: &Plan, columns: &Columns, traits: &mut Traits) {
+        let is_met = |field: &str| {
+            let found = plan.slots.binary_search_by(|slot| slot.name.as_str().cmp(field));
+            found.is_ok_and(|at| plan.slots[at].is_key || !plan.slots[at].reads().is_empty())
+        };
+        let others = columns.all().filter(|column| !is_met(column.field().0));
+        for (name, field) in others.map(|it| (&it.name, it.field().0)).collect::<BTreeSet<_>>() {
+            self.keep(name);
+            traits.placeholders.insert(field.into());
+        }
     }
 
     /// Puts a value in its column, which may be new, and rescues what the column cannot hold. Returns the column's place.

@@ -172,9 +172,10 @@ fn learn_members(values: &[Value<'_>], change: &Change<'_>, plan: &mut Plan, tra
 
 /// In the record's order, which a layout does not keep.
 fn member_names(record: &[u8]) -> Vec<String> {
-    let record: Json = serde_json::from_slice(record).unwrap_or_default();
+    let whole: Json = serde_json::from_slice(record).unwrap_or_default();
+    let record = if whole["schemaId"].is_number() { &whole["payload"] } else { &whole };
     let image = [&record["after"], &record["before"]]
         .into_iter()
         .find(|image| image.is_object() && record["op"].is_string());
-    image.unwrap_or(&record).as_object().into_iter().flat_map(|row| row.keys().cloned()).collect()
+    image.unwrap_or(record).as_object().into_iter().flat_map(|row| row.keys().cloned()).collect()
 }

@@ -4,7 +4,6 @@ use snowsink_model::{Key, SourceField, meta};
 
 use super::hash::digest;
 use super::slot::Slot;
-use crate::envelope::Form;
 use crate::json_text;
 use crate::layout::{Field, Layout};
 use crate::mapping::Buffers;
@@ -39,8 +38,8 @@ pub(super) enum Member {
 }
 
 impl PlanSchema {
-    /// `slots` are in the source's order.
-    pub fn new(layout: &Layout, form: Form, slots: &[Slot], key: &Key) -> Self {
+    /// `slots` are in the source's order. The fields of an event or a document show no table's columns.
+    pub fn new(layout: &Layout, shows_columns: bool, slots: &[Slot], key: &Key) -> Self {
         let key = match key {
             Key::Columns(columns) => {
                 let names = slots.iter().filter(|slot| slot.is_key).map(|slot| slot.name.clone());
@@ -52,7 +51,7 @@ impl PlanSchema {
             key => key.clone(),
         };
         let (fields_from, fields) = match layout.has_schema {
-            _ if form == Form::Plain || layout.fields().is_empty() => (Fields::No, Vec::new()),
+            _ if !shows_columns || layout.fields().is_empty() => (Fields::No, Vec::new()),
             true => {
                 (Fields::BySchema, slots.iter().map(|slot| source_field(slot, layout.fields())).collect())
             }

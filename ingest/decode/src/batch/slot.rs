@@ -16,7 +16,7 @@ pub(crate) struct Slot {
     pub kind: Kind,
     pub transform: Option<Box<Transform>>,
     /// The builder for each [`Class`]. A slot with a type uses the first alone.
-    pub builders: [Option<u32>; 5],
+    pub builders: [Option<u32>; Class::TYPES.len()],
     pub ty: Option<ColumnType>,
     /// `None` for a column that is no part of `__HASH`.
     pub hash_label: Option<hash::Label>,
@@ -41,9 +41,17 @@ pub(crate) enum Class {
     Float,
     Boolean,
     Nested,
+    Instant,
+    Bytes,
 }
 
 impl Class {
+    /// The type of each class's column.
+    pub const TYPES: [ColumnType; 7] = {
+        use ColumnType::{Binary, Boolean, Float, TimestampTz, Varchar, Variant};
+        [Varchar, ColumnType::INTEGER, Float, Boolean, Variant, TimestampTz, Binary]
+    };
+
     #[inline(always)]
     pub fn of(datum: &Datum<'_>) -> Self {
         match datum {
@@ -51,6 +59,8 @@ impl Class {
             Datum::Text(_) | Datum::Digits(_) => Self::Text,
             Datum::Float(_) | Datum::Rounded(..) => Self::Float,
             Datum::Bool(_) => Self::Boolean,
+            Datum::Timestamp(_) => Self::Instant,
+            Datum::Bytes(_) => Self::Bytes,
             _ => Self::Nested,
         }
     }
@@ -69,7 +79,7 @@ impl Slot {
             source_type: if kind == field.kind { field.source_type.clone() } else { kind.to_string() },
             kind,
             transform: None,
-            builders: [None; 5],
+            builders: Default::default(),
             ty,
             hash_label: Some(hash::label(&name)),
             is_key: rule.is_some_and(|rule| rule.key),

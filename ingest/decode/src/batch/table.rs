@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use snowsink_model::{Column, Key, OrderState, Shape};
+use snowsink_model::{Column, ColumnType, Key, OrderState, Shape};
 
-use super::change::Change;
+use super::change::{Change, doubt};
 use super::columns::Columns;
 use super::partitioning::{self, KeyHasher};
 use super::plan::{Compiler, Identity, Plan};
@@ -25,7 +25,7 @@ use crate::types::Placeholder;
 
 pub(crate) struct TableDecoder {
     rules: Result<Arc<Rules>, OptionsError>,
-    envelope: EnvelopeOptions,
+    pub envelope: EnvelopeOptions,
     /// Only until the topic has shown itself to be a real table's.
     signals: Option<SignalFilter>,
     key_hasher: KeyHasher,
@@ -69,11 +69,20 @@ impl TableDecoder {
         key: RecordKey<'_>,
         message: Message<'_>,
     ) -> Result<usize, DecodeError> {
+        self.push_with(|table| envelope::read(record, key, message, table.envelope, table))
+    }
+
+    /// The same, for the events that `read` writes.
+    #[inline(always)]
+    pub fn push_with(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<(), DecodeError>,
+    ) -> Result<usize, DecodeError> {
         let (start, extent) = (self.rows.totals, self.rows.columns.extent());
         if start.bytes > MAX_BATCH_BYTES {
             return Err(DecodeError::StopTable("a batch has passed 1 GiB; lower the batch size".into()));
         }
-        if let Err(error) = envelope::read(record, key, message, self.envelope, self) {
+        if let Err(error) = read(self) {
             self.rows.undo(start);
             if self.rows.columns.extent() != extent {
                 self.rows.columns.restore(extent);
@@ -82,6 +91,11 @@ impl TableDecoder {
             return Err(error);
         }
         Ok(self.rows.totals.rows - start.rows)
+    }
+
+    /// The type of a field's first column, if the table has one.
+    pub fn column_type(&self, field: &str) -> Option<ColumnType> {
+        self.rows.columns.of(&Column::name_for(field)).first().map(|column| column.ty)
     }
 
     pub fn finish(&mut self) -> Batch {
@@ -110,6 +124,10 @@ impl EventSink for TableDecoder {
     /// A key whose delete came just before has no row, and neither has a table without columns.
     fn may_have_row(&self, key: Option<&[u8]>) -> bool {
         self.state.deleted_key != key.map(hash::digest) && self.rows.columns.all().next().is_some()
+    }
+
+    fn doubt(&mut self, cause: &str, at_ms: Option<i64>) {
+        doubt(cause.into(), at_ms.unwrap_or(0), &mut self.rows.traits);
     }
 
     fn write(&mut self, event: &ChangeEvent<'_>) -> Result<(), DecodeError> {
@@ -163,6 +181,9 @@ impl EventSink for TableDecoder {
                 if form != Form::Plain || self.envelope.has_key {
                     partitioning::note_plan(&plan, record.key, &self.rows.origin, &mut self.rows.traits);
                 }
+                if let Some(cause) = layout.doubt {
+                    doubt(cause.into(), processed_ms.unwrap_or(0), &mut self.rows.traits);
+                }
                 let is_outdated = |old: (u64, u64)| old.0 == identity.layout.0 && old != identity.layout;
                 self.plans.retain(|plan| !is_outdated(plan.identity.layout));
                 self.plans.truncate(MAX_CACHED_SCHEMAS - 1);
@@ -183,6 +204,7 @@ impl EventSink for TableDecoder {
                 key: key_values,
                 placeholder,
                 hashes_member,
+                is_partial: form == Form::Patch,
                 record: record.value.unwrap_or_default(),
             },
             keeps_before: rules.options.before_image && !is_tombstone,
@@ -193,7 +215,7 @@ impl EventSink for TableDecoder {
             self.key = plan.key.clone();
             let places =
                 plan.slots.iter().flat_map(|slot| slot.builders).flatten().map(|place| place as usize);
-            self.in_schema = (layout.has_schema && form != Form::Plain).then(|| places.collect());
+            self.in_schema = plan.has_all_columns.then(|| places.collect());
         }
         let is_keyless = plan.is_keyless;
         if !self.rows.unsent.is_empty() || (is_keyless && form != Form::Plain) {

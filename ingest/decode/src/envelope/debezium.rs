@@ -1,7 +1,7 @@
 //! Debezium's change event envelope (`before`, `after`, `source` and `op`), and its records that make no row.
 
 use super::nested::{Lookup, MemberKind, NestedEnvelope};
-use crate::layout::Row;
+use crate::layout::{self, Row};
 use crate::metadata::MetaField;
 use crate::value::Value;
 
@@ -13,13 +13,15 @@ pub(super) static ENVELOPE: NestedEnvelope = NestedEnvelope {
     source: "source",
     top_field: MetaField::of_envelope_field,
     source_field: MetaField::of_source_field,
-    image_advice: "for MongoDB, add the ExtractNewDocumentState transformation",
+    image_advice: "a MongoDB event must keep its `updateDescription`",
 };
 
 /// A truncate without a schema may have neither image. A flattened row may have columns of these names.
+/// MongoDB's images are text, so its envelope is read as one row.
 fn matches(member: Lookup<'_>) -> bool {
     let has = |name| member(name) != MemberKind::Absent;
-    matches!(member("op"), MemberKind::Declared | MemberKind::Text)
+    !has(layout::UPDATE_DESCRIPTION)
+        && matches!(member("op"), MemberKind::Declared | MemberKind::Text)
         && (has("after") || has("before") || member("source") == MemberKind::Object)
         && !has("__op")
         && !has("__deleted")

@@ -56,6 +56,9 @@ impl ChangeEvent<'_> {
 pub(crate) trait EventSink {
     fn write(&mut self, event: &ChangeEvent<'_>) -> Result<(), DecodeError>;
 
+    /// Records that the current state may differ from the source, and why.
+    fn doubt(&mut self, cause: &str, at_ms: Option<i64>);
+
     /// False if there is certainly no row with this Kafka key.
     fn may_have_row(&self, key: Option<&[u8]>) -> bool;
 }
@@ -67,6 +70,10 @@ pub(crate) enum Form {
     Envelope,
     /// The row's columns, and source metadata in fields such as `__op`.
     Flattened,
+    /// A MongoDB document, whose fields come and go.
+    Document,
+    /// Only the fields of a document that an update changed.
+    Patch,
     /// An application's event, with no TOAST placeholders and no table schema.
     Plain,
 }

@@ -2,14 +2,18 @@
 
 use std::sync::LazyLock;
 
-use super::debezium;
 use super::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Op};
+use super::{debezium, mongodb};
 use crate::error::DecodeError;
 use crate::layout::{Layout, RecordKey, Row};
 use crate::metadata::{MetaField, SourceMetadata};
 use crate::options::{Records, Tombstones};
 use crate::record::Record;
 use crate::value::Value;
+
+/// Why a record is refused that shows itself to be no change.
+pub(crate) const UNMARKED: &str = "the value is no Debezium envelope, and has no `__op` or `__deleted`; set \
+    records = \"plain\" for events, or records = \"flattened\" for rows that replace one another";
 
 pub(super) fn read(
     record: &Record<'_>,
@@ -34,16 +38,13 @@ pub(super) fn read(
         Records::Auto => {
             is_marked(&metadata)
                 || layout.name.ends_with(".Value")
+                || mongodb::is_keyed_by_id(key, row)
                 || record.headers.get("__debezium.context.connectorName").is_some()
         }
         records => records == Records::Flattened,
     };
     if !is_flattened {
-        return Err(DecodeError::BadRecord(
-                "the value is no Debezium envelope, and has no `__op` or `__deleted`; set records = \"plain\" for \
-                 events, or records = \"flattened\" for rows that replace one another"
-                    .into(),
-            ));
+        return Err(DecodeError::BadRecord(UNMARKED.into()));
     }
     let is_deleted =
         matches!(metadata[MetaField::Deleted], Value::Bool(true) | Value::Text("true" | "True" | "TRUE"));

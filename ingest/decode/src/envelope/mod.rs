@@ -2,20 +2,24 @@
 //!
 //! A format calls [`recognise`] once for each schema, and reads records as the answer says. [`read`] then turns
 //! what it read into change events. A new envelope is a module here, and a line in [`NESTED`] if its images are
-//! members of the record, or else an arm in [`read`].
+//! members of the record, or else an arm in [`read`]. What has to be unwrapped first goes through `wrapped`.
 
 mod debezium;
 mod event;
+mod extended_json;
 mod flattened;
 mod mongodb;
 mod nested;
 mod signals;
+mod yugabyte;
 
 pub(crate) use self::event::{ChangeEvent, EnvelopeOptions, EventSink, Form, Message, Op};
-pub(crate) use self::mongodb::is_document;
+pub(crate) use self::flattened::UNMARKED;
+pub(crate) use self::mongodb::{Documents, is_document};
 use self::nested::Lookup;
 pub(crate) use self::nested::{MemberKind, NestedEnvelope, Role};
 pub(crate) use self::signals::SignalFilter;
+pub(crate) use self::yugabyte::Cells;
 use crate::error::DecodeError;
 use crate::layout::{RecordKey, Row};
 use crate::metadata::{MetaField, SourceMetadata};

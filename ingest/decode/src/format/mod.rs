@@ -6,11 +6,13 @@
 pub(crate) mod avro;
 mod frame;
 mod json;
+pub(crate) mod protobuf;
 mod ranges;
 pub(crate) mod reader;
 pub(crate) mod schemas;
+mod written;
 
-pub(crate) use self::frame::id_in_header;
+pub(crate) use self::frame::has_id_in_header;
 use self::frame::{Body, Frames};
 use self::reader::{ReadKey, ReaderSettings, Values};
 use self::schemas::Schemas;
@@ -23,7 +25,7 @@ use crate::record::Headers;
 /// Reads either a partition's keys or its values, in whichever format each one is.
 pub(crate) struct RecordReader {
     pub json: json::Reader,
-    frames: Frames,
+    pub frames: Frames,
     pub settings: ReaderSettings,
 }
 
@@ -41,9 +43,15 @@ impl RecordReader {
         values: &'b mut Values<'a>,
     ) -> Result<Message<'b>, DecodeError> {
         match self.frames.open(bytes, headers, &self.settings, schemas)? {
-            Body::Json(_) if self.settings.format == Format::Avro => {
-                Err(bad_record("value", "is not Avro with a schema id, and the table has format = \"avro\""))
+            Body::Json(_) if matches!(self.settings.format, Format::Avro | Format::Protobuf) => {
+                let name = format!("{:?}", self.settings.format);
+                let setting = name.to_lowercase();
+                Err(bad_record(
+                    "value",
+                    format!("is not {name} with a schema id, and the table has format = \"{setting}\""),
+                ))
             }
+            Body::Bare => Err(frame::why_bare(bytes, self.settings.format)),
             Body::Json(input) => self.json.value(input, &self.settings, values),
             Body::Binary(reader, bytes) => {
                 reader.value(bytes, values).map_err(|why| bad_record("value", why))
@@ -60,10 +68,10 @@ impl RecordReader {
         schemas: &Schemas,
         values: &'b mut Values<'a>,
     ) -> Result<ReadKey<'b>, DecodeError> {
-        if frame::is_bare_binary(bytes, self.settings.format) {
-            return Ok(ReadKey::Record(RecordKey::Opaque));
-        }
         match self.frames.open(bytes, headers, &self.settings, schemas)? {
+            Body::Bare => {
+                Ok(ReadKey::Record(if bytes.is_empty() { RecordKey::Null } else { RecordKey::Opaque }))
+            }
             Body::Json(mut input) => Ok(match self.json.key(&mut input, &self.settings, values) {
                 RecordKey::Opaque => ReadKey::Single(input.whole()),
                 key => ReadKey::Record(key),

@@ -9,11 +9,12 @@ use crate::error::Malformed;
 use crate::layout::RecordKey;
 use crate::metadata::SourceMetadata;
 use crate::options::Format;
+use crate::schema_id::SchemaId;
 use crate::value::{Value, recycle};
 
 /// A compiled registry schema of a binary format. All partitions share it.
 pub(crate) trait BinarySchema: Debug + Send + Sync {
-    fn reader(self: Arc<Self>, id: u32, settings: ReaderSettings) -> Box<dyn BinaryReader>;
+    fn reader(self: Arc<Self>, id: SchemaId, settings: ReaderSettings) -> Box<dyn BinaryReader>;
 }
 
 /// Reads one partition's keys or values of one schema. `body` is what follows the schema id.
@@ -41,6 +42,8 @@ pub(crate) struct ReaderSettings {
     pub format: Format,
     /// Whether a record that looks like a nested envelope is one.
     pub envelopes: bool,
+    /// Whether Apicurio's `{"schemaId": …, "payload": …}` stands for its payload.
+    pub unwraps: bool,
     /// False turns the fast paths off, to test them against the plain ones.
     pub fast_paths: bool,
 }

@@ -4,14 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use super::avro;
 use super::json::json_schema;
 use super::reader::BinarySchema;
+use super::{avro, protobuf};
 use crate::error::{DecodeError, Malformed};
 use crate::limits::MAX_STORED_SCHEMA_BYTES;
+use crate::schema_id::SchemaId;
 
 /// Each format's name, which is also the registry's `schemaType` in upper case, and how to compile its schemas.
-static BINARY_FORMATS: &[(&str, Compile)] = &[("Avro", avro::compile)];
+static BINARY_FORMATS: &[(&str, Compile)] = &[("Avro", avro::compile), ("Protobuf", protobuf::compile)];
 
 /// Takes a schema and its references.
 type Compile = fn(&str, &[String]) -> Result<Arc<dyn BinarySchema>, Malformed>;
@@ -54,7 +55,7 @@ fn compile(ty: &str, text: &str, references: &[String]) -> Result<Schema, Malfor
     match binary_format(ty) {
         Some((name, compile)) => Ok(Schema::Binary(name, compile(text, references)?)),
         None if ty == "JSON" => Ok(Schema::Json(json_schema::as_connect(text).map(Arc::from))),
-        None => Err(Malformed(format!("is {ty}; have the producer write Avro or JSON"))),
+        None => Err(Malformed(format!("is {ty}; have the producer write Avro, Protobuf or JSON"))),
     }
 }
 
@@ -74,14 +75,15 @@ enum Entry {
 
 #[derive(Debug, Default)]
 struct Store {
-    entries: HashMap<u32, (Entry, usize)>,
+    entries: HashMap<SchemaId, (Entry, usize)>,
     /// The oldest first. One that is dropped is only fetched again, and decoders keep those that they use.
-    order: VecDeque<u32>,
+    order: VecDeque<SchemaId>,
     bytes: usize,
 }
 
 impl Schemas {
-    pub fn insert(&self, id: u32, registered: Registered) {
+    pub fn insert(&self, id: impl Into<SchemaId>, registered: Registered) {
+        let id = id.into();
         let (entry, text_bytes) = match registered {
             Registered::Schema { ty, text, references } => (
                 compile(&ty, &text, &references).map_or_else(Entry::Unusable, Entry::Usable),
@@ -104,12 +106,12 @@ impl Schemas {
     }
 
     /// Whether a record with this id can be decoded, or refused, without asking the registry.
-    pub fn contains(&self, id: u32) -> bool {
-        !matches!(self.get(id, "value"), Err(DecodeError::NeedSchema(_)))
+    pub fn contains(&self, id: impl Into<SchemaId>) -> bool {
+        !matches!(self.get(id.into(), "value"), Err(DecodeError::NeedSchema(_)))
     }
 
     /// `part` is "key" or "value".
-    pub(crate) fn get(&self, id: u32, part: &str) -> Result<Schema, DecodeError> {
+    pub(crate) fn get(&self, id: SchemaId, part: &str) -> Result<Schema, DecodeError> {
         let store = self.0.read().unwrap_or_else(PoisonError::into_inner);
         match store.entries.get(&id).map(|(entry, _)| entry) {
             Some(Entry::Usable(schema)) => Ok(schema.clone()),
@@ -137,7 +139,7 @@ mod tests {
         schemas.insert(7, Registered::Unknown);
         assert!(schemas.contains(7));
         let since = Instant::now() - UNKNOWN_FOR;
-        schemas.0.write().unwrap().entries.insert(7, (Entry::Unknown { since }, ENTRY_BYTES));
+        schemas.0.write().unwrap().entries.insert(7.into(), (Entry::Unknown { since }, ENTRY_BYTES));
         assert!(!schemas.contains(7));
     }
 

@@ -7,7 +7,7 @@ use super::datum::Datum;
 use super::document::{self, Checker};
 use super::kind::Kind;
 use super::placeholder::Placeholder;
-use super::time::{self, Instant};
+use super::time::{self, Instant, Unit};
 use super::{decimal, number};
 use crate::value::Value;
 use crate::{digits, json_text};
@@ -31,6 +31,15 @@ impl Scratch {
             Value::Escaped(escaped) => match json_text::unescape(escaped, unescaped) {
                 Some(text) => Value::Text(text),
                 None => return unfit_value(Value::Text(escaped), unfit),
+            },
+            Value::Unchanged => return Datum::Unchanged,
+            Value::Digits(digits) if *kind == Kind::Inferred => return Datum::Digits(digits),
+            Value::Digits(digits) => Value::Number(digits),
+            Value::Millis(ms) => match Instant::from_count(ms, Unit::Milli, true) {
+                Some(instant) if *kind == Kind::Inferred => return Datum::Timestamp(instant),
+                Some(_) if *kind == Kind::Integer => Value::Int(ms),
+                Some(instant) => Value::Text(as_declared(kind, instant, unescaped)),
+                None => return unfit_value(value, unfit),
             },
             _ => value,
         };
@@ -106,6 +115,18 @@ impl Scratch {
     }
 }
 
+/// The text that a field of this kind would have for the instant.
+#[cold]
+fn as_declared<'a>(kind: &Kind, instant: Instant, out: &'a mut Vec<u8>) -> &'a str {
+    let mut text = String::new();
+    match (kind, instant.local()) {
+        (Kind::Date, (days, 0)) => time::write_date(days, &mut text),
+        _ => instant.write(&mut text),
+    }
+    *out = text.into_bytes();
+    str::from_utf8(out).unwrap_or_default()
+}
+
 #[cold]
 fn unfit_value<'a>(value: Value<'_>, out: &'a mut String) -> Datum<'a> {
     out.clear();
@@ -116,12 +137,14 @@ fn unfit_value<'a>(value: Value<'_>, out: &'a mut String) -> Datum<'a> {
 /// Writes a value as `JsonConverter` would, but as a string where Snowflake might change or refuse it.
 fn write_wire(value: Value<'_>, out: &mut String) {
     match value {
-        Value::Absent | Value::Null => out.push_str("null"),
+        Value::Absent | Value::Null | Value::Unchanged => out.push_str("null"),
         Value::Bool(truth) => Datum::Bool(truth).write_json(out),
-        Value::Int(int) => Datum::Int(int).write_json(out),
+        Value::Int(int) | Value::Millis(int) => Datum::Int(int).write_json(out),
         Value::Float(float) => Datum::Float(float).write_json(out),
         Value::Number(text) if number::fits_variant(text) => out.push_str(text),
-        Value::Number(text) | Value::Text(text) | Value::Escaped(text) => json_text::write_string(text, out),
+        Value::Number(text) | Value::Digits(text) | Value::Text(text) | Value::Escaped(text) => {
+            json_text::write_string(text, out)
+        }
         Value::Nested(text) | Value::Rendered(text, _) => json_text::write_string(text, out),
         Value::Bytes(bytes) | Value::Scaled(bytes, _) => {
             json_text::write_string(&STANDARD.encode(bytes), out)

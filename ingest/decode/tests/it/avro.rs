@@ -310,7 +310,7 @@ fn a_record_waits_for_each_of_its_schemas_and_then_lands_once() {
     for (id, schema) in [(9, schema), (8, key_schema)] {
         assert_eq!(
             (sink.try_push(&key, &value), sink.twins.fast.rows()),
-            (Err(DecodeError::NeedSchema(id)), 0)
+            (Err(DecodeError::NeedSchema(id.into())), 0)
         );
         sink.schemas.insert(id, Registered::new("AVRO", &schema));
     }

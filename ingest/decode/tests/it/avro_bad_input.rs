@@ -125,7 +125,7 @@ fn an_unknown_id_is_a_bad_record_and_a_schema_that_cannot_be_read_stops_the_tabl
     assert_eq!(sink.refusal("", &text), "the value of schema 2 is no Avro record, so it names no columns");
 
     let cases = [
-        (frame(sink.register(Registered::new("PROTOBUF", "")), b"x"), "which is PROTOBUF"),
+        (frame(sink.register(Registered::new("XML", "")), b"x"), "which is XML"),
         (sink.raw("{", b""), "it is not JSON"),
         (sink.raw(&record("R", &[("v", r#""Nowhere""#)]), b""), "in `v`, the type `Nowhere` is not defined"),
         (sink.raw(&record("R", &[("v", LONG), ("v", TEXT)]), b""), "has the field `v` twice"),

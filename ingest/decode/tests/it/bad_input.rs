@@ -21,7 +21,7 @@ fn each_fault_is_named_and_no_value_is_quoted() {
         (
             ID,
             created(r#""{\"secret\":1}""#),
-            "the value has an envelope whose `after` is not a JSON object; for MongoDB",
+            "the value has an envelope whose `after` is not a JSON object; a MongoDB event must keep",
         ),
         ("secret", created(ID), "the Kafka key is no JSON object"),
         (ID, created(r#"{"id":1,"":"secret"}"#), "field `` cannot be a column"),

@@ -41,25 +41,3 @@ fn a_table_with_a_column_called_underscore_id_keeps_its_key() {
     sink.push(ID, r#"{"id":1,"_id":"a","__op":"c"}"#);
     assert_eq!(sink.lines(), ["C ID=1 _ID=a"]);
 }
-
-#[test]
-fn a_schema_id_in_a_header_is_named_as_the_cause() {
-    let mut sink = Sink::new("");
-    // A body that happens to look like a frame of this schema.
-    let lookalike = sink.json(&record("t.Value", &[("id", LONG)]), ID);
-    let (json, guid) = (created(ID), "\u{1}0123456789abcdef");
-    let mut push = |header: &str, key: &[u8], value: &[u8]| {
-        let headers = vec![Some(header.into()), Some(guid.into())];
-        sink.event(&Event { key: Some(key), payload: Some(value), headers, ..Event::default() })
-    };
-    for (header, key, value) in [
-        ("__value_schema_id", ID.as_bytes(), &lookalike[..]),
-        ("__value_schema_id", ID.as_bytes(), &[0, 2, 2, 0, 2, b'c']),
-        ("__value_schema_id", ID.as_bytes(), &[2, 4]),
-        ("__key_schema_id", &[2], json.as_bytes()),
-    ] {
-        let pushed = push(header, key, value);
-        assert!(matches!(&pushed, Err(DecodeError::BadRecord(why)) if why.contains(header)), "{pushed:?}");
-    }
-    assert_eq!(push("__value_schema_id", ID.as_bytes(), json.as_bytes()), Ok(1), "JSON needs no schema");
-}

@@ -148,6 +148,21 @@ impl Sink {
     }
 }
 
+/// Changes, adds or removes a byte, or repeats or cuts a stretch.
+pub fn mutated(bytes: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+    let (mut bytes, at) = (bytes.to_vec(), random.usize(..bytes.len()));
+    let stretch = at..bytes.len().min(at + random.usize(..12));
+    match random.u8(..6) {
+        0 => drop(bytes.remove(at)),
+        1 => bytes.insert(at, random.u8(..)),
+        2 => bytes[at] = bytes[random.usize(..bytes.len())],
+        3 => drop(bytes.splice(at..at, bytes[stretch].to_vec())),
+        4 => drop(bytes.drain(stretch)),
+        _ => bytes[at] ^= 1 << random.u8(..8),
+    }
+    bytes
+}
+
 pub fn key_of(names: &[&str]) -> Key {
     Key::Columns(names.iter().map(|name| name.to_string()).collect())
 }

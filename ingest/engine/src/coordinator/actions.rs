@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::Retryable;
+use snowsink_decode::SchemaId;
 use snowsink_tables::TableSpec;
 use tokio::task::JoinSet;
 
@@ -115,7 +116,7 @@ impl<S: Snowflake> Services<S> {
     }
 
     /// The partition waits for as long as it takes: an outage must not turn good records into bad ones.
-    pub(super) fn fetch_schema(&self, owned: &mut OwnedPartition, id: u32) {
+    pub(super) fn fetch_schema(&self, owned: &mut OwnedPartition, id: SchemaId) {
         let (registry, inbox, address) =
             (self.snowflake.settings().registry.clone(), self.inbox.clone(), owned.address);
         owned.requests.spawn(async move {

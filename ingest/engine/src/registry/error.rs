@@ -1,3 +1,5 @@
+use snowsink_decode::SchemaId;
+
 /// No message holds credentials.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum RegistryError {
@@ -5,7 +7,11 @@ pub enum RegistryError {
     #[error("{0}")]
     Settings(String),
     #[error("a record has schema id {0}; set `url` under [schema_registry], or use `--schema-registry`")]
-    NotConfigured(u32),
+    NotConfigured(SchemaId),
+    #[error(
+        "a record has schema id {0}; set `aws_region` under [schema_registry] for AWS Glue, and only for that"
+    )]
+    OtherRegistry(SchemaId),
     /// The registry itself says that it has no such schema. A proxy's 404 does not count.
     #[error("{0}")]
     UnknownSchema(String),

@@ -1,6 +1,9 @@
-//! A client for the Confluent schema registry API, which fills the decoders' store of schemas.
+//! A client for the schema registries of Confluent, Apicurio and AWS Glue, which fills the decoders' store of schemas.
 
+mod apicurio;
 mod error;
+#[cfg(feature = "aws")]
+mod glue;
 mod server;
 
 use std::collections::{HashMap, HashSet};
@@ -8,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, ExponentialBuilder, Retryable};
-use snowsink_decode::{DecodeError, Decoder, Record, Registered, Schemas};
+use snowsink_decode::{DecodeError, Decoder, Record, Registered, SchemaId, Schemas};
 use snowsink_snowflake::{HttpSettings, is_loopback};
 use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, Semaphore};
@@ -16,6 +19,8 @@ use tokio::sync::{OnceCell, Semaphore};
 pub use self::error::RegistryError;
 pub use self::server::RegistryAuth;
 use self::server::{Reference, SchemaReply, Server, printable};
+#[cfg(feature = "aws")]
+use crate::aws::Aws;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,27 +44,38 @@ pub struct Registry {
 /// A fetch in progress. Concurrent callers for one id share its result.
 type Fetch = Arc<OnceCell<Result<(), RegistryError>>>;
 
+#[derive(Clone, Copy)]
+enum Api {
+    Confluent,
+    Apicurio,
+}
+
 struct Client {
     http: reqwest::Client,
     /// Members of one registry, tried in this order.
     servers: Vec<Server>,
-    fetches: Mutex<HashMap<u32, Fetch>>,
+    fetches: Mutex<HashMap<SchemaId, Fetch>>,
+    /// Set if the one server is AWS Glue.
+    #[cfg(feature = "aws")]
+    glue: Option<Aws>,
     permits: Semaphore,
 }
 
 impl Registry {
     /// `urls` is separated by commas. Sends no request, and its errors never repeat a URL.
     pub fn new(urls: &str, auth: RegistryAuth, ca_pem: Option<&[u8]>) -> Result<Self, RegistryError> {
-        let servers: Vec<_> =
-            split_urls(urls).map(|url| Server::new(url, &auth)).collect::<Result<_, _>>()?;
-        let settings =
-            HttpSettings { proxy: None, ca_pem, connect_timeout: CONNECT_TIMEOUT, timeout: REQUEST_TIMEOUT };
-        let http = settings
-            .client(servers.iter().all(|server| is_loopback(&server.url)))
-            .map_err(|error| RegistryError::Settings(error.to_string()))?;
-        let client =
-            Client { http, servers, fetches: Mutex::default(), permits: Semaphore::new(MAX_FETCHES) };
-        Ok(Self { schemas: Schemas::default(), client: Some(Arc::new(client)) })
+        Client::new(urls, auth, ca_pem).map(Self::of)
+    }
+
+    /// AWS Glue's registry, at its usual address unless `url` is given.
+    #[cfg(feature = "aws")]
+    pub fn glue(aws: Aws, url: Option<&str>, ca_pem: Option<&[u8]>) -> Result<Self, RegistryError> {
+        let client = Client::new(url.unwrap_or(&aws.endpoint("glue")), RegistryAuth::None, ca_pem)?;
+        Ok(Self::of(Client { glue: Some(aws), ..client }))
+    }
+
+    fn of(client: Client) -> Self {
+        Self { schemas: Schemas::default(), client: Some(Arc::new(client)) }
     }
 
     /// What to make decoders with.
@@ -79,15 +95,22 @@ impl Registry {
             .as_ref()
             .ok_or_else(|| RegistryError::Settings("no schema registry is configured".into()))?;
         // The only request that the sink needs permission for.
-        match client.get(&["schemas", "ids", "1"], None).await {
+        let any = if client.is_glue() { SchemaId::Glue(Default::default()) } else { SchemaId::Number(1) };
+        match client.get_schema(any).await {
             Err(error) if !error.is_unknown_schema() => Err(error),
             _ => Ok(()),
         }
     }
 
     /// Makes one attempt. After `Ok` a decoder can take, or refuse, a record with this id.
-    pub async fn fetch(&self, id: u32) -> Result<(), RegistryError> {
-        let client = self.client.as_ref().ok_or(RegistryError::NotConfigured(id))?;
+    pub async fn fetch(&self, id: SchemaId) -> Result<(), RegistryError> {
+        let client = self.client.as_ref().ok_or(match id {
+            SchemaId::Glue(_) => RegistryError::OtherRegistry(id),
+            _ => RegistryError::NotConfigured(id),
+        })?;
+        if client.is_glue() != matches!(id, SchemaId::Glue(_)) {
+            return Err(RegistryError::OtherRegistry(id));
+        }
         let fetches = || client.fetches.lock().unwrap_or_else(PoisonError::into_inner);
         let fetch = fetches().entry(id).or_default().clone();
         let attempt = || async {
@@ -123,17 +146,41 @@ impl Registry {
     }
 
     /// A few attempts, some seconds in all.
-    pub async fn fetch_with_retry(&self, id: u32) -> Result<(), RegistryError> {
+    pub async fn fetch_with_retry(&self, id: SchemaId) -> Result<(), RegistryError> {
         let attempt = || self.fetch(id);
         attempt.retry(COMMAND_RETRY).when(|error| matches!(error, RegistryError::Request(_))).await
     }
 }
 
 impl Client {
-    async fn look_up(&self, id: u32) -> Result<Registered, RegistryError> {
+    fn new(urls: &str, auth: RegistryAuth, ca_pem: Option<&[u8]>) -> Result<Self, RegistryError> {
+        let servers: Vec<_> =
+            split_urls(urls).map(|url| Server::new(url, &auth)).collect::<Result<_, _>>()?;
+        let settings =
+            HttpSettings { proxy: None, ca_pem, connect_timeout: CONNECT_TIMEOUT, timeout: REQUEST_TIMEOUT };
+        let http = settings
+            .client(servers.iter().all(|server| is_loopback(&server.url)))
+            .map_err(|error| RegistryError::Settings(error.to_string()))?;
+        Ok(Self {
+            http,
+            servers,
+            fetches: Mutex::default(),
+            #[cfg(feature = "aws")]
+            glue: None,
+            permits: Semaphore::new(MAX_FETCHES),
+        })
+    }
+
+    fn is_glue(&self) -> bool {
+        #[cfg(feature = "aws")]
+        return self.glue.is_some();
+        #[cfg(not(feature = "aws"))]
+        false
+    }
+
+    async fn look_up(&self, id: SchemaId) -> Result<Registered, RegistryError> {
         let _permit = self.permits.acquire().await;
-        let path = ["schemas", "ids", &id.to_string()];
-        let attempt = || self.get(&path, None);
+        let attempt = || self.get_schema(id);
         let SchemaReply { schema, schema_type, references } =
             match attempt.retry(UNKNOWN_ID_RETRY).when(RegistryError::is_unknown_schema).await {
                 Err(RegistryError::UnknownSchema(_)) => return Ok(Registered::Unknown),
@@ -156,24 +203,53 @@ impl Client {
             if seen.len() > MAX_REFERENCES {
                 return Err(RegistryError::Request(format!("it has more than {MAX_REFERENCES} references")));
             }
-            let Reference { subject, version } = &reference;
-            let version = if *version < 0 { "latest".into() } else { version.to_string() };
-            // Records outlive the deletion of a subject.
-            let answer = self.get(&["subjects", subject, "versions", &version], Some("deleted=true")).await;
+            let (answer, name, version) = match reference {
+                Reference::Subject { subject, version } => {
+                    let version = if version < 0 { "latest".into() } else { version.to_string() };
+                    // Records outlive the deletion of a subject.
+                    let path = ["subjects", &subject, "versions", &version];
+                    (self.get(Api::Confluent, &path, Some("deleted=true")).await, subject, version)
+                }
+                Reference::Artifact([group, artifact, version]) => {
+                    let path = ["groups", &group, "artifacts", &artifact, "versions", &version];
+                    (self.get(Api::Apicurio, &path, None).await, artifact, version)
+                }
+            };
             let answer = answer.map_err(|cause| {
-                let subject = printable(subject);
-                RegistryError::Request(format!("it refers to version {version} of `{subject}`, and {cause}"))
+                let (name, version) = (printable(&name), printable(&version));
+                RegistryError::Request(format!("it refers to version {version} of `{name}`, and {cause}"))
             })?;
             open.push((Some(answer.schema), answer.references.unwrap_or_default().into_iter()));
         }
         Ok(resolved)
     }
 
+    async fn get_schema(&self, id: SchemaId) -> Result<SchemaReply, RegistryError> {
+        let (api, [root, kind], id) = match id {
+            SchemaId::Number(id) => (Api::Confluent, ["schemas", "ids"], id.to_string()),
+            SchemaId::Guid(id) => (Api::Confluent, ["schemas", "guids"], id.to_string()),
+            SchemaId::Global(id) => (Api::Apicurio, ["ids", "globalIds"], id.to_string()),
+            SchemaId::Content(id) => (Api::Apicurio, ["ids", "contentIds"], id.to_string()),
+            SchemaId::Glue(version) => {
+                #[cfg(feature = "aws")]
+                if let Some(aws) = &self.glue {
+                    return glue::get(aws, &self.http, &self.servers[0], &version.to_string()).await;
+                }
+                return Err(RegistryError::OtherRegistry(SchemaId::Glue(version)));
+            }
+        };
+        self.get(api, &[root, kind, &id], None).await
+    }
+
     /// An id counts as unknown only if every server says so.
-    async fn get(&self, path: &[&str], query: Option<&str>) -> Result<SchemaReply, RegistryError> {
+    async fn get(&self, api: Api, path: &[&str], query: Option<&str>) -> Result<SchemaReply, RegistryError> {
         let mut failures = Vec::new();
         for server in &self.servers {
-            match server.get(&self.http, path, query).await {
+            let answer = match api {
+                Api::Confluent => server.get(&self.http, path, query).await,
+                Api::Apicurio => apicurio::get(&self.http, server, path).await,
+            };
+            match answer {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failures.push(failure),
             }

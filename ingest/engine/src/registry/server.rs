@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 use reqwest::header::{ACCEPT, HeaderValue};
-use reqwest::{StatusCode, Url};
+use reqwest::{Response, StatusCode, Url};
 use serde::Deserialize;
 use snowsink_snowflake::{BodyError, Secret, is_loopback, read_body, root_cause};
 
@@ -10,6 +10,9 @@ use super::error::RegistryError;
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const SCHEMA_NOT_FOUND: u32 = 40403;
+const CONTENT_NOT_FOUND: [&str; 3] =
+    ["ArtifactNotFoundException", "ContentNotFoundException", "VersionNotFoundException"];
+const CHECK_URL: &str = "check the URL, which for Apicurio ends in /apis/ccompat/v7";
 
 #[derive(Debug, Clone, Default)]
 pub enum RegistryAuth {
@@ -38,15 +41,23 @@ pub(super) struct SchemaReply {
 }
 
 #[derive(Deserialize, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Reference {
-    pub subject: String,
-    pub version: i64,
+#[serde(untagged)]
+pub(super) enum Reference {
+    Subject {
+        subject: String,
+        version: i64,
+    },
+    /// Apicurio's group, artifact and version.
+    #[serde(skip)]
+    Artifact([String; 3]),
 }
 
 #[derive(Deserialize, Default)]
 struct ErrorReply {
     error_code: Option<u32>,
     message: Option<String>,
+    /// Apicurio's class of error.
+    name: Option<String>,
 }
 
 impl Server {
@@ -96,34 +107,59 @@ impl Server {
         path: &[&str],
         query: Option<&str>,
     ) -> Result<SchemaReply, RegistryError> {
-        let describe = |what: String| format!("the schema registry at {} {what}", self.url);
-        let failure = |what| RegistryError::Request(describe(what));
-        let unanswered = |error| failure(format!("does not answer: {}", explain(&error)));
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);
         }
         url.set_query(query);
-        let request =
-            http.get(url).header(ACCEPT, "application/vnd.schemaregistry.v1+json, application/json");
+        let body =
+            self.get_body(http, url, "application/vnd.schemaregistry.v1+json, application/json").await?;
+        serde_json::from_slice(&body).map_err(|_| {
+            RegistryError::Request(self.describe(format!("answers with no schema; {CHECK_URL}")))
+        })
+    }
+
+    pub fn describe(&self, what: String) -> String {
+        format!("the schema registry at {} {what}", self.url)
+    }
+
+    pub fn unanswered(&self, error: &reqwest::Error) -> RegistryError {
+        RegistryError::Request(self.describe(format!("does not answer: {}", explain(error))))
+    }
+
+    pub async fn exchange(
+        &self,
+        sent: reqwest::Result<Response>,
+    ) -> Result<(StatusCode, Vec<u8>), RegistryError> {
+        let response = sent.map_err(|error| self.unanswered(&error))?;
+        let status = response.status();
+        match read_body(response, MAX_REPLY_BYTES).await {
+            Ok(body) => Ok((status, body)),
+            Err(BodyError::Connection(error)) => Err(self.unanswered(&error)),
+            Err(error) => Err(RegistryError::Request(self.describe(format!("answers with {error}")))),
+        }
+    }
+
+    pub async fn get_body(
+        &self,
+        http: &reqwest::Client,
+        url: Url,
+        accept: &str,
+    ) -> Result<Vec<u8>, RegistryError> {
+        let request = http.get(url).header(ACCEPT, accept);
         let request = match &self.auth {
             RegistryAuth::None => request,
             RegistryAuth::Basic { user, password } => request.basic_auth(user, Some(password.expose())),
             RegistryAuth::Bearer(token) => request.bearer_auth(token.expose()),
         };
-        let response = request.send().await.map_err(unanswered)?;
-        let status = response.status();
-        let body = read_body(response, MAX_REPLY_BYTES).await.map_err(|error| match error {
-            BodyError::Connection(error) => unanswered(error),
-            error => failure(format!("answers with {error}")),
-        })?;
-
-        const CHECK_URL: &str = "check the URL, which for Apicurio ends in /apis/ccompat/v7";
+        let (status, body) = self.exchange(request.send().await).await?;
         if status.is_success() {
-            return serde_json::from_slice(&body)
-                .map_err(|_| failure(format!("answers with no schema; {CHECK_URL}")));
+            return Ok(body);
         }
-        let ErrorReply { error_code, message } = serde_json::from_slice(&body).unwrap_or_default();
+        let ErrorReply { error_code, message, name } = serde_json::from_slice(&body).unwrap_or_default();
+        let error_code = name
+            .filter(|name| CONTENT_NOT_FOUND.contains(&&**name))
+            .map_or(error_code, |_| Some(SCHEMA_NOT_FOUND));
         let detail = match (status, message) {
             // Its own words are left out, as they may repeat the credentials.
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
@@ -136,7 +172,7 @@ impl Server {
             _ if status.is_redirection() => format!("; {CHECK_URL}"),
             _ => String::new(),
         };
-        let message = describe(format!("answers {status}{detail}"));
+        let message = self.describe(format!("answers {status}{detail}"));
         Err(match (status, error_code) {
             (StatusCode::NOT_FOUND, Some(SCHEMA_NOT_FOUND)) => RegistryError::UnknownSchema(message),
             _ => RegistryError::Request(message),

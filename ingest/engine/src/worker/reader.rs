@@ -6,7 +6,7 @@ use std::time::Instant;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
-use snowsink_decode::{DecodeError, Decoder, OrderTrail, Origin, Record, Schemas, meta};
+use snowsink_decode::{DecodeError, Decoder, OrderTrail, Origin, Record, SchemaId, Schemas, meta};
 use snowsink_snowflake::BinaryFormat;
 use snowsink_snowflake::ndjson::{EncodeError, Encoder, MAX_BODY_BYTES};
 
@@ -52,7 +52,7 @@ enum BatchError {
 pub enum Flow {
     Go,
     /// The record was not taken. Hand it in again once this schema has been fetched.
-    NeedSchema(u32),
+    NeedSchema(SchemaId),
     /// The record was not taken. Start again at `Reader::next_offset`.
     Restart,
     Done,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use snowsink_decode::Schemas;
+use snowsink_decode::{SchemaId, Schemas};
 
 use super::reader::{Flow, Reader, ReaderContext};
 use crate::batch::{ReadPlan, Report};
@@ -33,7 +33,7 @@ pub enum WorkerEvent {
         report: Report,
         identity: Option<LogIdentity>,
     },
-    NeedSchema(u32),
+    NeedSchema(SchemaId),
 }
 
 type Notify = Arc<dyn Fn(Address, WorkerEvent) + Send + Sync>;

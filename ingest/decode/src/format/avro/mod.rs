@@ -14,6 +14,7 @@ use self::read::Buffers;
 use super::reader::{BinaryReader, BinarySchema, ReadKey, ReaderSettings, Values};
 use crate::envelope::Message;
 use crate::error::Malformed;
+use crate::schema_id::SchemaId;
 
 /// Each of `references` may use the names of those before it.
 pub(super) fn compile(schema: &str, references: &[String]) -> Result<Arc<dyn BinarySchema>, Malformed> {
@@ -23,13 +24,13 @@ pub(super) fn compile(schema: &str, references: &[String]) -> Result<Arc<dyn Bin
 
 struct Reader {
     plan: Arc<Plan>,
-    id: u32,
+    id: SchemaId,
     settings: ReaderSettings,
     buffers: Buffers,
 }
 
 impl BinarySchema for Plan {
-    fn reader(self: Arc<Self>, id: u32, settings: ReaderSettings) -> Box<dyn BinaryReader> {
+    fn reader(self: Arc<Self>, id: SchemaId, settings: ReaderSettings) -> Box<dyn BinaryReader> {
         Box::new(Reader { plan: self, id, settings, buffers: Buffers::default() })
     }
 }

@@ -3,13 +3,15 @@
 use super::plan::{EnvelopePlan, Part, Plan, Read, RecordPlan, Root, Step, is_present};
 use super::schema::Wire;
 use super::tail::TailPattern;
-use super::walk::{Found, Span, Walker};
+use super::walk::Walker;
 use super::wire::{Cursor, Fault};
 use crate::envelope::Message;
 use crate::error::Malformed;
 use crate::format::reader::{ReadKey, ReaderSettings, Values};
+use crate::format::written::{Found, Span};
 use crate::layout::{RecordKey, Row};
 use crate::metadata::{MetaField, SourceMetadata};
+use crate::schema_id::SchemaId;
 use crate::types::Scratch;
 use crate::value::Value;
 
@@ -33,7 +35,7 @@ pub(super) enum ReadError<'a> {
 
 impl ReadError<'_> {
     #[cold]
-    pub fn describe(&self, id: u32) -> Malformed {
+    pub fn describe(&self, id: SchemaId) -> Malformed {
         const ADVICE: &str = "it is damaged, or was written with another schema registry";
         Malformed(match self {
             Self::Fault("", fault) => format!("is not Avro of schema {id}: it {fault}; {ADVICE}"),

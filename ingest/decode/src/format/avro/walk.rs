@@ -5,36 +5,11 @@ use std::fmt::Write;
 
 use super::schema::{TypeId, Types, Wire};
 use super::wire::{Cursor, Fault};
+use crate::format::written::{self, Found, Span};
 use crate::limits::{MAX_NESTING, MAX_ROW_BYTES};
 use crate::types::{Scratch, convert};
 use crate::value::Value;
 use crate::{digits, json_text};
-
-/// Nulls and empty records take no bytes, and names take none either, so a few bytes can stand for
-/// any amount of text. A record may take this much, and so much more for each of its bytes.
-const ALLOWANCE: usize = 1 << 20;
-const ALLOWANCE_PER_BYTE: usize = 256;
-
-/// A value, or where to find it once the record's text is complete.
-pub(super) enum Found<'a> {
-    Value(Value<'a>),
-    Written(Span),
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Span {
-    start: usize,
-    end: usize,
-    is_json: bool,
-    exact: bool,
-}
-
-impl Span {
-    pub fn value(self, text: &str) -> Value<'_> {
-        let text = &text[self.start..self.end];
-        if self.is_json { Value::Rendered(text, self.exact) } else { Value::Text(text) }
-    }
-}
 
 pub(super) struct Walker<'a, 'w> {
     types: &'a Types,
@@ -49,8 +24,7 @@ impl<'a, 'w> Walker<'a, 'w> {
     #[inline]
     pub fn new(types: &'a Types, record_len: usize, text: &'w mut String, scratch: &'w mut Scratch) -> Self {
         text.clear();
-        let allowance = record_len.saturating_mul(ALLOWANCE_PER_BYTE).min(MAX_ROW_BYTES) + ALLOWANCE;
-        Self { types, text, scratch, allowance, visited: 0 }
+        Self { types, text, scratch, allowance: written::allowance(record_len), visited: 0 }
     }
 
     /// A field's value.

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use rdkafka::client::OAuthToken;
+use rdkafka::bindings as rd;
+use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
@@ -68,11 +70,16 @@ impl KafkaSettings {
     }
 }
 
-pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+/// `client` finds the client in a consumer or a producer.
+pub fn create<C: ClientContext + AsRef<Logs>, T: FromClientConfigAndContext<C>>(
     config: &ClientConfig,
     context: C,
+    client: fn(&T) -> &Client<C>,
 ) -> Result<T, SourceError> {
-    config.create_with_context(context).map_err(describe)
+    let created = config.create_with_context(context).map_err(describe)?;
+    let client = client(&created);
+    C::as_ref(client.context()).client.get_or_init(|| AtomicPtr::new(client.native_ptr()));
+    Ok(created)
 }
 
 /// rdkafka's own text for a bad property includes its value, which may be a secret.
@@ -89,11 +96,19 @@ fn describe(error: KafkaError) -> SourceError {
 pub struct Logs {
     last_failure: Mutex<Option<String>>,
     oauth: Option<Arc<Tokens>>,
+    /// The client whose context this is.
+    client: OnceLock<AtomicPtr<rd::rd_kafka_t>>,
+}
+
+impl AsRef<Self> for Logs {
+    fn as_ref(&self) -> &Self {
+        self
+    }
 }
 
 impl Logs {
     pub fn new(settings: &KafkaSettings) -> Self {
-        Self { last_failure: Mutex::default(), oauth: settings.oauth.clone() }
+        Self { last_failure: Mutex::default(), oauth: settings.oauth.clone(), client: OnceLock::new() }
     }
 
     pub fn last_failure(&self) -> Option<String> {
@@ -105,14 +120,23 @@ impl ClientContext for Logs {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        let token = self.oauth.as_ref().ok_or("OAUTHBEARER needs [kafka.oauth]")?.get();
+        let tokens = self.oauth.as_ref().ok_or("OAUTHBEARER needs [kafka.oauth]")?;
+        let token = tokens.get().and_then(|token| {
+            if !tokens.has_extensions() {
+                return Ok(Some(token));
+            }
+            let client = self.client.wait().load(Ordering::Relaxed);
+            // SAFETY: only the client itself calls this, while it is polled.
+            unsafe { tokens.hand_over(client, token) }.map(|()| None)
+        });
         let token = token.map_err(|error| format!("no OAuth token for Kafka: {error}"));
         if let (Err(problem), Ok(mut last)) = (&token, self.last_failure.lock())
             && last.replace(problem.clone()).as_ref() != Some(problem)
         {
             tracing::warn!("{problem}");
         }
-        Ok(token?)
+        // librdkafka ignores a failure without a text, and so keeps the token that it was handed.
+        Ok(token?.ok_or("")?)
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {

@@ -34,7 +34,7 @@ impl Cluster {
         // A second client with the member's static id would fence it.
         config.remove("group.instance.id").set("group.id", group).set("enable.auto.commit", "false");
         let cluster = Self {
-            consumer: create(&config, Logs::new(settings))?,
+            consumer: create(&config, Logs::new(settings), BaseConsumer::client)?,
             brokers: settings.brokers.clone(),
             describer: Mutex::default(),
         };

@@ -73,7 +73,7 @@ impl Fetcher {
         let mut config = settings.config(&DEFAULTS);
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true");
         config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
-        let consumer: BaseConsumer<Logs> = create(&config, Logs::new(settings))?;
+        let consumer: BaseConsumer<Logs> = create(&config, Logs::new(settings), BaseConsumer::client)?;
         serve_events(&consumer);
         let mut wake: Box<Wake> = Box::new(Box::new(wake));
         // SAFETY: the queue is new, and the order of the fields drops it before the client.

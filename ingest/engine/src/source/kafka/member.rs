@@ -58,6 +58,12 @@ struct MemberContext {
     shared: Arc<Shared>,
 }
 
+impl AsRef<Logs> for MemberContext {
+    fn as_ref(&self) -> &Logs {
+        &self.logs
+    }
+}
+
 impl ClientContext for MemberContext {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
@@ -144,7 +150,13 @@ impl Member {
         }
         let mut config = settings.config(&defaults);
         config.set("group.id", group).set("enable.auto.commit", "false");
-        Ok(Self { consumer: create(&config, MemberContext { logs: Logs::new(settings), events, shared })? })
+        Ok(Self {
+            consumer: create(
+                &config,
+                MemberContext { logs: Logs::new(settings), events, shared },
+                BaseConsumer::client,
+            )?,
+        })
     }
 
     /// Stays in the group until `Shared::closing`, subscribed to the topics last received.

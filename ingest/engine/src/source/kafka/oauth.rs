@@ -1,10 +1,13 @@
 //! Tokens for SASL OAUTHBEARER. librdkafka is built without curl, so it cannot fetch them itself.
 
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use rdkafka::bindings as rd;
 use rdkafka::client::OAuthToken;
 use serde_json::Value;
 use snowsink_snowflake::{
@@ -12,6 +15,7 @@ use snowsink_snowflake::{
 };
 
 use crate::now_ms;
+use crate::source::error::SourceError;
 
 /// For a token that does not say when it expires.
 const ASSUMED_LIFETIME_MS: i64 = 300_000;
@@ -25,6 +29,9 @@ pub enum TokenSource {
         credentials: ClientCredentials,
         ca_pem: Option<Vec<u8>>,
     },
+    /// Amazon MSK's IAM.
+    #[cfg(feature = "aws")]
+    Aws(crate::Aws),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +40,11 @@ pub(super) enum TokenError {
     File { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Provider(#[from] snowsink_snowflake::Error),
+    #[cfg(feature = "aws")]
+    #[error(transparent)]
+    Aws(#[from] crate::AwsError),
+    #[error("librdkafka refuses the token: {0}")]
+    Refused(String),
     #[error("cannot start the request: {0}")]
     Runtime(io::Error),
     #[error("expected one token, with no spaces")]
@@ -44,6 +56,8 @@ pub(super) enum TokenError {
 /// Shared by all of a process's Kafka clients, so that they make one request between them.
 pub struct Tokens {
     source: TokenSource,
+    /// SASL extensions, as names and values by turns.
+    extensions: Vec<CString>,
     granted: Mutex<Option<Token>>,
 }
 
@@ -56,25 +70,81 @@ struct Token {
 }
 
 impl Tokens {
-    pub fn new(source: TokenSource) -> Self {
-        Self { source, granted: Mutex::default() }
+    pub fn new(source: TokenSource, extensions: &BTreeMap<String, String>) -> Result<Self, SourceError> {
+        // RFC 7628's rules.
+        let is_name = |name: &str| {
+            !name.is_empty() && name != "auth" && name.bytes().all(|byte| byte.is_ascii_alphabetic())
+        };
+        let is_value = |value: &str| value.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        if let Some((name, _)) = extensions.iter().find(|(name, value)| !is_name(name) || !is_value(value)) {
+            let rule = "a name has only letters and is not `auth`, and a value only printable ASCII";
+            return Err(SourceError::Settings(format!("the SASL extension `{name}`: {rule}")));
+        }
+        let texts = extensions.iter().flat_map(|(name, value)| [name, value]);
+        let extensions = texts.filter_map(|text| CString::new(text.as_str()).ok()).collect();
+        Ok(Self { source, extensions, granted: Mutex::default() })
     }
 
     /// Blocks. librdkafka asks again after four fifths of the time that is left, or 10 s after a failure.
     pub(super) fn get(&self) -> Result<OAuthToken, TokenError> {
         let Token { value, subject, expires_ms, .. } = match &self.source {
             TokenSource::File(path) => read(path)?,
-            TokenSource::Provider { credentials, ca_pem } => {
-                self.granted_to(credentials, ca_pem.as_deref())?
-            }
+            TokenSource::Provider { credentials, ca_pem } => self.granted_by(async {
+                let ca_pem = ca_pem.as_deref();
+                let settings =
+                    HttpSettings { proxy: None, ca_pem, connect_timeout: TIMEOUT, timeout: TIMEOUT };
+                Ok(IdentityProvider::new(credentials.clone(), &settings)?.grant().await?)
+            })?,
+            #[cfg(feature = "aws")]
+            TokenSource::Aws(aws) => self.granted_by(async {
+                let (token, lifetime) = aws.msk_token().await?;
+                Ok(Grant { token, expires_in: Some(lifetime) })
+            })?,
         };
         Ok(OAuthToken { token: value.expose().into(), principal_name: subject, lifetime_ms: expires_ms })
     }
 
-    fn granted_to(
+    pub(super) fn has_extensions(&self) -> bool {
+        !self.extensions.is_empty()
+    }
+
+    /// Gives librdkafka a token together with the extensions, which the `rdkafka` crate cannot.
+    ///
+    /// # Safety
+    /// `client` must be live.
+    pub(super) unsafe fn hand_over(
         &self,
-        credentials: &ClientCredentials,
-        ca_pem: Option<&[u8]>,
+        client: *mut rd::rd_kafka_t,
+        token: OAuthToken,
+    ) -> Result<(), TokenError> {
+        let [value, subject] =
+            [token.token, token.principal_name].map(|text| CString::new(text).unwrap_or_default());
+        let mut extensions: Vec<_> = self.extensions.iter().map(|text| text.as_ptr()).collect();
+        let mut problem = [0u8; 256];
+        // SAFETY: librdkafka copies the texts, and writes no more than the buffer's length.
+        let code = unsafe {
+            rd::rd_kafka_oauthbearer_set_token(
+                client,
+                value.as_ptr(),
+                token.lifetime_ms,
+                subject.as_ptr(),
+                extensions.as_mut_ptr(),
+                extensions.len(),
+                problem.as_mut_ptr().cast(),
+                problem.len(),
+            )
+        };
+        match code {
+            rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(()),
+            _ => Err(TokenError::Refused(
+                CStr::from_bytes_until_nul(&problem).unwrap_or_default().to_string_lossy().into(),
+            )),
+        }
+    }
+
+    fn granted_by(
+        &self,
+        grant: impl Future<Output = Result<Grant, TokenError>> + Send,
     ) -> Result<Token, TokenError> {
         let mut granted = self.granted.lock().unwrap_or_else(PoisonError::into_inner);
         let is_young = |token: &Token| now_ms() < token.obtained_ms.midpoint(token.expires_ms);
@@ -84,9 +154,7 @@ impl Tokens {
         // On a thread of its own, as the caller may be inside a runtime.
         let request = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let settings = HttpSettings { proxy: None, ca_pem, connect_timeout: TIMEOUT, timeout: TIMEOUT };
-            let provider = IdentityProvider::new(credentials.clone(), &settings)?;
-            Token::new(runtime.map_err(TokenError::Runtime)?.block_on(provider.grant())?)
+            Token::new(runtime.map_err(TokenError::Runtime)?.block_on(grant)?)
         };
         let token = std::thread::scope(|scope| scope.spawn(request).join());
         Ok(granted.insert(token.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?).clone())

@@ -20,6 +20,12 @@ type Receipt = oneshot::Sender<Result<(), KafkaError>>;
 
 struct Receipts(Logs);
 
+impl AsRef<Logs> for Receipts {
+    fn as_ref(&self) -> &Logs {
+        &self.0
+    }
+}
+
 impl ClientContext for Receipts {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
@@ -47,7 +53,8 @@ impl Producer {
         let defaults =
             [("enable.idempotence", "true"), ("message.timeout.ms", "30000"), ("compression.type", "lz4")];
         let mut config = kafka.config(&defaults);
-        create(config.set("acks", "all"), Receipts(Logs::new(kafka))).map(Self)
+        create(config.set("acks", "all"), Receipts(Logs::new(kafka)), rdkafka::producer::Producer::client)
+            .map(Self)
     }
 
     pub async fn send(
