@@ -18,7 +18,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Record, read_dump
+from harness import Record, change, read_dump
+from judge import mongodb
 from judge.batch import MODES, Batch, Feed, differences, faults
 from judge.debezium import Column, Connector
 from judge.model_table import NO_BEFORE_IMAGE, NO_KEY_VALUE, RENAMED_OR_DROPPED, UNKNOWN_DEFAULT, ModelTable, State
@@ -59,6 +60,11 @@ class Dump:
             if rows is not None and by_value(rows) != self.rows:
                 found.append(f"{name} has {by_value(rows)}, not {self.rows}")
         return found
+
+
+class Told(Dump):
+    def __init__(self, records, values, rows):
+        self.records, self.select, self.options, self.rows = records, f"ARRAY_CONSTRUCT({values})", {}, by_value(rows)
 
 
 def by_value(rows):
@@ -233,6 +239,76 @@ def keyless_retyped():
     table.retype("day", "timestamp")
     table.update(table.find(note="b"), {"day": datetime(2024, 3, 1, 12)})
     return told(table)
+
+
+def keyed(key, value):
+    return Record("items", *(None if part is None else json.dumps(part).encode() for part in (key, value)))
+
+
+def as_cloud_event(key, value):
+    attributes = {"specversion": "1.0", "iodebeziumop": value["op"], "iodebeziumtsms": str(value["source"]["ts_ms"])}
+    return keyed(key, attributes | {"data": {"before": value["before"], "after": value["after"]}})
+
+
+def in_apicurio_wrapper(key, value):
+    return keyed({"schemaId": 1, "payload": key}, {"schemaId": 2, "payload": value})
+
+
+def with_struct_key(key, value):
+    return replace(keyed(key, value), key=b"Struct{id=%d}" % key["id"])
+
+
+@case(cloud_events=(as_cloud_event,), apicurio=(in_apicurio_wrapper,), struct_key=(with_struct_key,))
+def wrapped(wrap):
+    steps = [("c", 1, "a"), ("c", 2, "b"), ("u", 1, "c"), ("d", 2, None)]
+    records = [change(op, {"id": id_, "note": note}) for op, id_, note in steps]
+    return Told([wrap(json.loads(it.key), json.loads(it.value)) for it in records], "ID, NOTE", [[1, "c"]])
+
+
+@case()
+def yugabyte_update_of_one_cell():
+    def cells(**values):
+        return dict.fromkeys(["id", "note", "zone"]) | {name: {"value": it, "set": True} for name, it in values.items()}
+
+    rows = [cells(id=1, note="a", zone=7), cells(id=1, zone=8), cells(id=2, note="b"), cells(id=2, note=None)]
+    records = [change(op, row) for op, row in zip("cucu", rows, strict=True)]
+    return Told(records, "ID, NOTE, ZONE", [[1, "a", 8], [2, None, None]])
+
+
+@case()
+def outbox_events_of_one_aggregate():
+    records = [replace(keyed("7", '{"step": 1}'), headers=[("id", id_)]) for id_ in "ab"]
+    return Told(records, "OUTBOX_ID, OUTBOX_KEY, STEP", [["a", "7", 1], ["b", "7", 1]])
+
+
+@case()
+def mongodb_envelope_with_a_patch():
+    records = [
+        mongodb.event("c", 1, {"_id": 1, "note": "a", "zone": 7, "size": 1}),
+        mongodb.event("c", 2, {"_id": 2, "remark": "b"}),
+        mongodb.event("u", 1, None, {"updatedFields": {"size": 1.5}, "removedFields": ["zone"]}),
+        mongodb.event("d", 2, None),
+    ]
+    return Told(records, "_ID, NOTE, ZONE, REMARK, SIZE", [[1, "a", None, None, 1.5]])
+
+
+@case(defaults=(False,), deletes_rewritten=(True,))
+def mongodb_flattened(rewrites):
+    """Two documents share an `id` of their own, and fields come and go in a way that looks like a rename."""
+
+    def flat(id_, **fields):
+        row = fields | ({"__deleted": not fields} if rewrites else {})
+        types = [{"type": "boolean" if name == "__deleted" else "string", "field": name} for name in row]
+        schema = {"type": "struct", "name": "db.shop.items", "fields": types}
+        return keyed({"id": id_}, {"schema": schema, "payload": row} if row else None)
+
+    records = [
+        flat("a", _id="a", note="x", id="1"),
+        flat("b", _id="b"),
+        flat("b"),
+        flat("c", _id="c", code="y", id="1"),
+    ]
+    return Told(records, "ID, DOC__ID, NOTE, CODE", [["a", "1", "x", None], ["c", "1", None, "y"]])
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ class Record:
     topic: str
     key: bytes | None
     value: bytes | None
-    headers: list[tuple[str, str | None]] = field(default_factory=list)
+    headers: list[tuple[str, str | bytes | None]] = field(default_factory=list)
     timestamp_ms: int = START_MS
     # Left open, a dump uses partition 0 and the next offset, and Kafka partitions by key.
     partition: int | None = None

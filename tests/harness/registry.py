@@ -5,6 +5,7 @@ import ipaddress
 import json
 import ssl
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ class Registry:
         self.authorization = authorization
         self.schemas: dict[int, dict[str, Any]] = {}
         self.subjects: dict[str, list[int]] = {}
+        # What Apicurio's own API answers, by path.
+        self.artifacts: dict[str, Any] = {}
         # Given in place of the next answers, and then for as long as `outage` is set.
         self.next_answers: list[Answer] = []
         self.outage: Answer | None = None
@@ -91,18 +94,23 @@ class Registry:
             return scripted
         if authorization != self.authorization:
             return 401, {"error_code": 40101, "message": f"Unauthorized: {authorization}"}
+        if path.startswith("/apis/registry/v2/"):
+            missing = {"error_code": 404, "name": "ArtifactNotFoundException"}
+            found = self.artifacts.get(unquote(path.removeprefix("/apis/registry/v2/")))
+            return (404, missing) if found is None else (200, found)
         parts = path.removeprefix(self.path).split("/")[1:] if path.startswith(self.path) else []
         match method, [unquote(part) for part in parts]:
-            case "GET", ["schemas", "ids", number]:
-                entry = self.schemas.get(int(number))
+            case "GET", ["schemas", "ids" | "guids" as kind, number]:
+                entry = self.schemas.get(int(number) if kind == "ids" else uuid.UUID(number).int)
                 return (200, entry) if entry else (404, {"error_code": 40403, "message": "Schema not found"})
             case "GET", ["subjects", subject, "versions", version] if subject in self.subjects:
-                found = self.subjects[subject][int(version) - 1]
-                return 200, self.schemas[found] | {"subject": subject, "version": int(version), "id": found}
+                id_ = self.subjects[subject][int(version) - 1]
+                return 200, self.schemas[id_] | {"subject": subject, "version": int(version), "id": id_}
             case "GET", ["subjects", *_]:
                 return 404, {"error_code": 40401, "message": "Subject not found"}
             case "POST", ["subjects", subject, "versions"]:
-                return 200, {"id": self.register(subject, json.loads(body))}
+                id_ = self.register(subject, json.loads(body))
+                return 200, {"id": id_, "guid": str(uuid.UUID(int=id_))}
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
 
 

@@ -1,6 +1,6 @@
-//! Kafka keys that are not what they seem, and schema ids that are not in the frame.
+//! Kafka keys that are not what they seem.
 
-use snowsink_decode::{DecodeError, Origin};
+use snowsink_decode::Origin;
 
 use crate::avro_support::*;
 use crate::support::*;
