@@ -1,11 +1,14 @@
 """Gives the fuzzers real records to start from: a few of each topic in the corpus."""
 
 import json
+import zlib
 from collections import defaultdict
 from pathlib import Path
 
-from harness.corpus import CORPUS
+from harness.corpus import CORPUS, CorpusSet
+from harness.protobuf import Converter
 from harness.records import Record, read_dump
+from judge import mongodb
 
 SEEDS = Path(__file__).parent / "corpus"
 
@@ -42,6 +45,26 @@ for dump in CORPUS.glob("*/events-avro.jsonl.zst"):
         for index, value in enumerate(record.value for record in records if record.value):
             schema = schemas[str(int.from_bytes(value[1:5]))].encode()
             write("avro", f"{topic}-{index}", schema + b"\n" + value[5:] * (1 + index % 2))
+converter = Converter()
+for topic, records in samples(CorpusSet("pg-shop").dump).items():
+    for index, value in enumerate(value for record in records if (value := converter.convert(record).value)):
+        write(
+            "protobuf", f"{topic}-{index}", converter.schemas[int.from_bytes(value[1:5])].encode() + b"\0" + value[5:]
+        )
+DOCUMENT = {"_id": 2**60, "a": [{"b": b"\0"}, float("nan")], "c": {"$date": 5}, "d": {"$numberDecimal": "1E+3"}}
+CELL = b'{"id":{"value":1,"set":true}}'
+FRAMES = {
+    "mongodb": line(mongodb.event("c", 1, DOCUMENT), True),
+    "patch": line(mongodb.event("u", 1, None, {"updatedFields": DOCUMENT, "removedFields": ["a.b"]}), True),
+    "cloud-event": b'Struct{id=1}\t{"specversion":"1.0","iodebeziumop":"c","data":{"after":{"id":1}}}',
+    "cells": b'%s\t{"schemaId":1,"payload":{"after":%s,"op":"u"}}' % (CELL, CELL),
+    "outbox": b'7\t"{\\"a\\":1}"\tid\te',
+    "glue": b"\t\3\5" + bytes(16) + zlib.compress(b"\2"),
+    "confluent": b"\t\2\t__value_schema_id\t\1" + bytes(16),
+    "apicurio": b"\t\2\tapicurio.value.globalId\t" + bytes(8),
+}
+for name, content in FRAMES.items():
+    write("frames", name, content + b"\n" + content)
 write(
     "token",
     "all-fields",

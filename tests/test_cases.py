@@ -284,12 +284,12 @@ def outbox_events_of_one_aggregate():
 @case()
 def mongodb_envelope_with_a_patch():
     records = [
-        mongodb.event("c", 1, {"_id": 1, "note": "a", "zone": 7, "size": 1}),
-        mongodb.event("c", 2, {"_id": 2, "remark": "b"}),
+        mongodb.event("c", 1, {"_id": 1, "note": "true", "zone": 7, "size": 1}),
+        mongodb.event("c", 2, {"_id": 2, "remark": "b", "note": {"a": 1}}),
         mongodb.event("u", 1, None, {"updatedFields": {"size": 1.5}, "removedFields": ["zone"]}),
         mongodb.event("d", 2, None),
     ]
-    return Told(records, "_ID, NOTE, ZONE, REMARK, SIZE", [[1, "a", None, None, 1.5]])
+    return Told(records, "_ID, NOTE, ZONE, REMARK, SIZE", [[1, "true", None, None, 1.5]])
 
 
 @case(defaults=(False,), deletes_rewritten=(True,))

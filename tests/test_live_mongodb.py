@@ -85,7 +85,9 @@ def plain(value):
             return str(value.as_uuid())
         case bytes():
             return value.hex().upper()
-        case ObjectId() | Decimal128():
+        case Decimal128():
+            return f"{value.to_decimal():f}"
+        case ObjectId():
             return str(value)
     return value
 

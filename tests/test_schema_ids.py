@@ -41,8 +41,9 @@ def reasons(target):
 @pytest.mark.parametrize("name", ["pg-shop", "mariadb-shop"])
 def test_protobuf_gives_the_rows_and_hashes_of_its_json_twin(name, start_registry, local, tmp_path):
     corpus, registry = CorpusSet(name), start_registry()
-    converter = Converter(registry)
+    converter = Converter()
     dump = write_dump(tmp_path / "protobuf", map(converter.convert, corpus.records()))
+    registry.schemas = {id_: {"schemaType": "PROTOBUF", "schema": text} for id_, text in converter.schemas.items()}
     tables = {topic.rpartition(".")[2].upper(): {"columns": rules} for topic, rules in converter.columns.items()}
 
     def decoded(dump, config):

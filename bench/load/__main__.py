@@ -1,8 +1,8 @@
 """Measures the release binary between real Kafka and the emulator. Prints one JSON line for each result.
 
-Parts: a workload (schemas, schemaless, avro, default-producer, flattened, json-schema, narrow, sparse, escapes,
-large, 500-topics), scale, workers, backfill, stripes, many-topics, stall, memory or refresh. Without any, it runs
-them all. Linux only.
+Parts: a workload (schemas, schemaless, avro, default-producer, flattened, json-schema, protobuf, mongodb, narrow,
+sparse, escapes, large, 500-topics), scale, workers, backfill, stripes, many-topics, stall, memory or refresh. Without
+any, it runs them all. Linux only.
 """
 
 import argparse

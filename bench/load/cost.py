@@ -22,6 +22,8 @@ WORKLOADS = {
     "default-producer": ("schemas --default-producer", 500_000, 8, 1),
     "flattened": ("flattened", 1_000_000, 8, 1),
     "json-schema": ("json-schema", 1_000_000, 8, 1),
+    "protobuf": ("protobuf", 1_000_000, 8, 1),
+    "mongodb": ("mongodb", 1_000_000, 8, 1),
     "narrow": ("narrow", 2_000_000, 8, 1),
     "sparse": ("sparse", 150_000, 8, 1),
     "escapes": ("escapes", 400_000, 8, 1),

@@ -8,11 +8,10 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from confluent_kafka.schema_registry.confluent.types import decimal_pb2
+from confluent_kafka.schema_registry.confluent.type import decimal_pb2
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from .records import Record
-from .registry import Registry
 
 Json = dict[str, Any]
 PRIMITIVES = {"int8": "int32", "int16": "int32", "boolean": "bool", "float32": "float", "float64": "double"}
@@ -30,8 +29,8 @@ DECLARED = {
 
 
 class Converter:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self) -> None:
+        self.schemas: dict[int, str] = {}
         self._known: dict[str, tuple[int, Any]] = {}
         # By topic, the rule for each column that needs one.
         self.columns: dict[str, Json] = {}
@@ -63,7 +62,8 @@ class Converter:
             logical = field.get("name", "")
             if logical.startswith("io.debezium.") and (type_ := DECLARED.get(logical.rpartition(".")[2])):
                 self.columns.setdefault(topic, {})[field["field"]] = {"type": type_}
-        id_ = self._registry.register(topic, {"schemaType": "PROTOBUF", "schema": text})
+        id_ = len(self.schemas) + 1
+        self.schemas[id_] = text
         return id_, message_factory.GetMessageClass(pool.FindMessageTypeByName(schema["name"]))
 
 

@@ -6,7 +6,7 @@ use snowsink_bench::Event;
 const KEY_SCHEMA_ID: u32 = 1001;
 const VALUE_SCHEMA_ID: u32 = 1002;
 
-fn parse(text: &Option<String>) -> Value {
+pub fn parse(text: &Option<String>) -> Value {
     serde_json::from_str(text.as_deref().unwrap_or("null")).expect("the corpus is JSON")
 }
 
@@ -20,6 +20,35 @@ pub fn flattened(event: &Event) -> Event {
     row["__source_ts_ms"] = envelope["source"]["ts_ms"].clone();
     row["__lsn"] = envelope["source"]["lsn"].clone();
     Event { payload: Some(row.to_string()), ..event.clone() }
+}
+
+/// The same order as a document, from MongoDB's connector in its default mode and without schemas.
+pub fn mongodb(event: &Event) -> Event {
+    let (envelope, id) = (parse(&event.payload), parse(&event.key)["id"].to_string());
+    let member = |(name, value): (&String, &Value)| match name.as_str() {
+        "id" => format!(r#""_id": {{"$numberLong": "{value}"}}"#),
+        "created_at" | "updated_at" => format!(r#""{name}": {{"$date": {}}}"#, envelope["source"]["ts_ms"]),
+        _ => format!(r#""{name}": {value}"#),
+    };
+    let members = |row: &serde_json::Map<_, _>| {
+        row.iter().filter(|(_, it)| !Value::is_null(it)).map(member).collect::<Vec<_>>()
+    };
+    let after = envelope["after"].as_object().map(|row| format!("{{{}}}", members(row).join(",")));
+    let description = (envelope["op"] == "u").then(|| {
+        let updated = format!(r#"{{"status": {}}}"#, envelope["after"]["status"]);
+        json!({"removedFields": null, "updatedFields": updated, "truncatedArrays": null})
+    });
+    let old = &envelope["source"];
+    let source = json!({
+        "version": old["version"], "connector": "mongodb", "name": old["name"], "ts_ms": old["ts_ms"],
+        "snapshot": "false", "db": old["db"], "sequence": null, "ts_us": old["ts_us"], "ts_ns": old["ts_ns"],
+        "collection": old["table"], "ord": 1, "lsid": null, "txnNumber": null, "wallTime": old["ts_ms"],
+    });
+    let payload = json!({
+        "before": null, "after": after, "updateDescription": description, "source": source, "op": envelope["op"],
+        "ts_ms": envelope["ts_ms"], "transaction": null,
+    });
+    Event { key: Some(json!({"id": id}).to_string()), payload: Some(payload.to_string()), ..event.clone() }
 }
 
 pub fn with_schema_ids((key, value): (Vec<u8>, Vec<u8>)) -> (Vec<u8>, Vec<u8>) {

@@ -4,6 +4,7 @@ mod converters;
 mod cpu;
 mod floor;
 mod produce;
+mod protobuf;
 mod workers;
 mod workload;
 

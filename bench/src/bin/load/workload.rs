@@ -8,7 +8,8 @@ use snowsink_bench::{Event, orders_with_schemas, shapes, without_schemas};
 use snowsink_decode::{Registered, Schemas};
 use snowsink_engine::source::dump::DumpReader;
 
-use crate::converters::{flattened, json_schemas, with_schema_ids};
+use crate::converters::{flattened, json_schemas, mongodb, with_schema_ids};
+use crate::protobuf;
 
 /// Their digits are shuffled anew each time the captured orders come round.
 const VARIED_FIELDS: [&str; 4] = ["order_uuid", "contact_email", "shipping_address", "notes"];
@@ -22,6 +23,9 @@ pub enum Workload {
     Flattened,
     /// The orders as Confluent's `JsonSchemaConverter` writes them.
     JsonSchema,
+    Protobuf,
+    /// The orders as documents in MongoDB's envelope.
+    Mongodb,
     Narrow,
     Sparse,
     Escapes,
@@ -43,7 +47,9 @@ pub fn registered() -> Vec<(u32, &'static str, String)> {
     let text = std::fs::read(corpus("avro-schemas.json")).expect("the corpus is part of the checkout");
     let by_id: std::collections::HashMap<u32, String> = serde_json::from_slice(&text).expect("schemas by id");
     let avro = by_id.into_iter().map(|(id, schema)| (id, "AVRO", schema));
-    avro.chain(json_schemas(&orders_with_schemas()[0]).map(|(id, schema)| (id, "JSON", schema))).collect()
+    let first = &orders_with_schemas()[0];
+    let json = json_schemas(first).map(|(id, schema)| (id, "JSON", schema));
+    avro.chain(json).chain(protobuf::schemas(first).map(|(id, schema)| (id, "PROTOBUF", schema))).collect()
 }
 
 pub fn avro_schemas() -> Schemas {
@@ -63,7 +69,13 @@ impl Workload {
             Self::Sparse => shapes::sparse,
             Self::Escapes => shapes::escapes,
             Self::Large => shapes::large,
-            Self::Schemas | Self::Schemaless | Self::Avro | Self::Flattened | Self::JsonSchema => {
+            Self::Schemas
+            | Self::Schemaless
+            | Self::Avro
+            | Self::Flattened
+            | Self::JsonSchema
+            | Self::Protobuf
+            | Self::Mongodb => {
                 let captured = orders_with_schemas();
                 let bare = without_schemas(&captured);
                 let records: Vec<_> = match self {
@@ -71,6 +83,8 @@ impl Workload {
                     Self::Schemaless => bare.iter().cloned().map(parts).collect(),
                     Self::Flattened => bare.iter().map(flattened).map(parts).collect(),
                     Self::JsonSchema => bare.iter().cloned().map(parts).map(with_schema_ids).collect(),
+                    Self::Protobuf => captured.iter().map(protobuf::record).collect(),
+                    Self::Mongodb => bare.iter().map(mongodb).map(parts).collect(),
                     _ => avro_records(),
                 };
                 let template = |((key, value), twin): ((_, Vec<u8>), _)| Template {

@@ -39,7 +39,12 @@ fn extended_json_becomes_plain_values_in_each_mode() {
         (r#"{"$numberDecimal": "1.10"}"#, "VARCHAR", "1.10", "1.10"),
         (r#"{"$numberDecimal": "-12E+2"}"#, "VARCHAR", "-1200", "-1200"),
         (r#"{"$date": 1709208000500}"#, "TIMESTAMP_TZ", instant, r#""2024-02-29T12:00:00.500000Z""#),
-        (r#"{"$date": "2024-02-29T12:00:00.5Z"}"#, "TIMESTAMP_TZ", instant, r#""2024-02-29T12:00:00.500000Z""#),
+        (
+            r#"{"$date": "2024-02-29T12:00:00.5Z"}"#,
+            "TIMESTAMP_TZ",
+            instant,
+            r#""2024-02-29T12:00:00.500000Z""#,
+        ),
         (
             r#"{"$date": {"$numberLong": "1709208000500"}}"#,
             "TIMESTAMP_TZ",

@@ -289,7 +289,9 @@ fn mutated_records_and_schemas_never_panic() {
         let _ = sinks[0].try_push("", [&heads[0], &body[..]].concat());
         if sinks[1].try_push("", [&heads[1], &body[..]].concat()).is_ok() {
             // A string that a later one replaces is not looked at.
-            assert!(empty.clone().merge(&body[..]).err().is_none_or(|error| error.to_string().contains("UTF-8")));
+            assert!(
+                empty.clone().merge(&body[..]).err().is_none_or(|error| error.to_string().contains("UTF-8"))
+            );
             accepted += 1;
         }
     }

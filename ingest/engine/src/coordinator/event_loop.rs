@@ -16,7 +16,6 @@ use crate::channel_name::{ChannelRole, channel_name};
 use crate::clock;
 use crate::monitor::Snapshot;
 use crate::partition::{Action, Event, Notice, PartitionConfig, PartitionWriter};
-use crate::registry::RegistryError;
 use crate::settings::{OnRejectedRow, Tuning};
 use crate::source::{LastEvents, PartitionId, SourceError, SourceEvent};
 use crate::target::Snowflake;
@@ -128,11 +127,10 @@ impl<S: Snowflake> Coordinator<S> {
                 }
             }
             Message::Worker(Address { id, .. }, WorkerEvent::NeedSchema(schema)) => {
-                match self.services.snowflake.settings().registry.url().and(self.owned.get_mut(&id)) {
-                    Some(owned) => self.services.fetch_schema(owned, schema),
-                    None => {
-                        self.handle(id, Event::Halt(RegistryError::NotConfigured(schema).to_string()), now)
-                    }
+                match (self.services.snowflake.settings().registry.serves(schema), self.owned.get_mut(&id)) {
+                    (Ok(()), Some(owned)) => self.services.fetch_schema(owned, schema),
+                    (Ok(()), None) => {}
+                    (Err(why), _) => self.handle(id, Event::Halt(why.to_string()), now),
                 }
             }
             Message::Partition(address, event) => self.handle(address.id, event, now),

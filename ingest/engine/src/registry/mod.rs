@@ -102,15 +102,22 @@ impl Registry {
         }
     }
 
+    /// An error if no attempt to fetch this id can succeed.
+    pub(crate) fn serves(&self, id: SchemaId) -> Result<(), RegistryError> {
+        self.client_for(id).map(drop)
+    }
+
+    fn client_for(&self, id: SchemaId) -> Result<&Client, RegistryError> {
+        match (self.client.as_deref(), matches!(id, SchemaId::Glue(_))) {
+            (None, false) => Err(RegistryError::NotConfigured(id)),
+            (Some(client), is_glue) if client.is_glue() == is_glue => Ok(client),
+            _ => Err(RegistryError::OtherRegistry(id)),
+        }
+    }
+
     /// Makes one attempt. After `Ok` a decoder can take, or refuse, a record with this id.
     pub async fn fetch(&self, id: SchemaId) -> Result<(), RegistryError> {
-        let client = self.client.as_ref().ok_or(match id {
-            SchemaId::Glue(_) => RegistryError::OtherRegistry(id),
-            _ => RegistryError::NotConfigured(id),
-        })?;
-        if client.is_glue() != matches!(id, SchemaId::Glue(_)) {
-            return Err(RegistryError::OtherRegistry(id));
-        }
+        let client = self.client_for(id)?;
         let fetches = || client.fetches.lock().unwrap_or_else(PoisonError::into_inner);
         let fetch = fetches().entry(id).or_default().clone();
         let attempt = || async {

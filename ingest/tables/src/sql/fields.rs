@@ -210,7 +210,15 @@ impl Fields<'_> {
         let is_held =
             |ty: &ColumnType| !ty.is_timestamp() || columns.iter().map(|it| it.counts_nanos()).all_equal();
         let ty = ty.filter(is_held).unwrap_or(ColumnType::Varchar);
-        (ty, columns.iter().map(|column| types::widen(&read(column, ty), column.ty, ty)).collect())
+        // Where each value told its own type, text was a string and never a document's source.
+        let is_inferred = columns.iter().all(|column| column.source_type.starts_with("inferred"));
+        let widen = |column: &&Column| match (column.ty, ty) {
+            (ColumnType::Varchar, ColumnType::Variant) if is_inferred => {
+                format!("TO_VARIANT({})", read(column, ty))
+            }
+            _ => types::widen(&read(column, ty), column.ty, ty),
+        };
+        (ty, columns.iter().map(widen).collect())
     }
 
     /// Decimals that are kept as text are numbers in `T`, unless one of them or of their `siblings` is too long.
