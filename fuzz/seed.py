@@ -47,7 +47,7 @@ for dump in CORPUS.glob("*/events-avro.jsonl.zst"):
             write("avro", f"{topic}-{index}", schema + b"\n" + value[5:] * (1 + index % 2))
 converter = Converter()
 for topic, records in samples(CorpusSet("pg-shop").dump).items():
-    for index, value in enumerate(value for record in records if (value := converter.convert(record).value)):
+    for index, value in enumerate(filter(None, (converter.convert(record).value for record in records))):
         write(
             "protobuf", f"{topic}-{index}", converter.schemas[int.from_bytes(value[1:5])].encode() + b"\0" + value[5:]
         )

@@ -7,6 +7,7 @@ import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import tomli_w
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
@@ -20,7 +21,7 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from harness import CorpusSet, Record, aws, write_dump
+from harness import CorpusSet, Record, aws, snowsink, write_dump
 from harness.protobuf import Converter
 
 TOPIC = "shop.public.items"
@@ -28,6 +29,11 @@ AVRO = json.dumps({"type": "record", "name": "shop.Value", "fields": [{"name": "
 PROTO = 'syntax = "proto3"; package shop; message Other {} message Outer { message Value { int64 id = 1; } }'
 DESCRIPTOR = """name: "shop.proto" syntax: "proto3" package: "shop" message_type { name: "Other" }
     message_type { name: "Outer" nested_type { name: "Value" field { name: "id" number: 1 type: TYPE_INT64 } } }"""
+
+
+def decode(dump, config, **how):
+    (file := dump.with_suffix(".toml")).write_text(tomli_w.dumps(config))
+    return snowsink("decode", "--from", dump, "--format", "jsonl", "--config", file, **how)
 
 
 def ids(target):
@@ -39,7 +45,7 @@ def reasons(target):
 
 
 @pytest.mark.parametrize("name", ["pg-shop", "mariadb-shop"])
-def test_protobuf_gives_the_rows_and_hashes_of_its_json_twin(name, start_registry, local, tmp_path):
+def test_protobuf_gives_the_rows_and_hashes_of_its_json_twin(name, start_registry, tmp_path):
     corpus, registry = CorpusSet(name), start_registry()
     converter = Converter()
     dump = write_dump(tmp_path / "protobuf", map(converter.convert, corpus.records()))
@@ -47,8 +53,12 @@ def test_protobuf_gives_the_rows_and_hashes_of_its_json_twin(name, start_registr
     tables = {topic.rpartition(".")[2].upper(): {"columns": rules} for topic, rules in converter.columns.items()}
 
     def decoded(dump, config):
-        lines = local.command("decode", "--from", dump, "--format", "jsonl", config=config).stdout.splitlines()
-        rows = [line["row"] | {"table": line["table"], "__SNOWFLAKE_TS_MS": 0} for line in map(json.loads, lines)]
+        lines = decode(dump, config).stdout.split("\n")[:-1]
+        rows = [
+            line["row"] | {"table": line["table"], "__SNOWFLAKE_TS_MS": 0}
+            for line in map(json.loads, lines)
+            if "row" in line
+        ]
         return sorted(rows, key=lambda row: (row["table"], row["__OFFSET"], row["__OP"]))
 
     from_json = decoded(write_dump(tmp_path / "json", corpus.records()), {})
@@ -166,7 +176,5 @@ def test_glue_s_frames_are_read_with_schemas_from_signed_requests(glue, local, t
     assert ["(AWS Glue), which the schema registry does not know" in it for it in reasons(local)] == [True]
 
     for env, cause in [(aws.KEYS | {"AWS_SECRET_ACCESS_KEY": "x"}, "InvalidSignature"), ({}, "no AWS credentials")]:
-        said = local.command(
-            "decode", "--from", dump, config=config, env=env | {"SNOWSINK_LOG": "trace"}, code=1
-        ).stderr
+        said = decode(dump, config, env=env | {"SNOWSINK_LOG": "trace"}, code=1).stderr
         assert cause in said and aws.SESSION not in said

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from confluent_kafka.schema_registry.confluent.type import decimal_pb2
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
 
 from .records import Record
 
