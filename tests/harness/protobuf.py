@@ -25,6 +25,7 @@ DECLARED = {
     "MicroTimestamp": "timestamp_us",
     "ZonedTimestamp": "timestamptz",
     "Json": "json",
+    "Bits": "bits",
 }
 
 

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ class Record:
     topic: str
     key: bytes | None
     value: bytes | None
-    headers: Sequence[tuple[str, str | bytes | None]] = field(default_factory=list)
+    headers: list[tuple[str, str | None]] = field(default_factory=list)
     timestamp_ms: int = START_MS
     # Left open, a dump uses partition 0 and the next offset, and Kafka partitions by key.
     partition: int | None = None

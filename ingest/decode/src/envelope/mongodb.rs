@@ -85,7 +85,7 @@ impl Documents {
         if self.members.0 != row.layout.identity() {
             self.members = (row.layout.identity(), MEMBERS.map(|name| row.layout.position(name)));
         }
-        let members = self.members.1.map(|at| at.map_or(Value::Absent, |at| row.values[at]));
+        let members = self.members.1.map(|at| at.map_or(Value::Absent, |at| sent(row.values[at])));
         matches!(members, [_, after, description, _, Value::Text(_), _] if after != Value::Absent && description != Value::Absent)
             .then_some(members)
     }
@@ -130,7 +130,7 @@ impl Documents {
         plain.clear();
         let is_patch = op == Op::Update && after.is_null();
         let (after, name) = match is_patch {
-            true => (json_text::member(json(description), "updatedFields"), UPDATE_DESCRIPTION),
+            true => (sent(json_text::member(json(description), "updatedFields")), UPDATE_DESCRIPTION),
             false => (after, "after"),
         };
         if is_patch && description.is_null() {
@@ -179,6 +179,11 @@ impl Documents {
         }
         Ok(())
     }
+}
+
+/// Protobuf without presence has an empty string for null.
+fn sent(value: Value<'_>) -> Value<'_> {
+    if matches!(value, Value::Text("")) { Value::Null } else { value }
 }
 
 /// The text of an array or an object. Anything else has no items.

@@ -95,6 +95,7 @@ fn parse(text: &str) -> Option<Kind> {
             Kind::Text
         }
         ("bytes" | "binary" | "varbinary" | "bytea" | "blob", [] | [_]) => Kind::Bytes,
+        ("bits", []) => Kind::Bits,
         ("date", []) => Kind::Date,
         ("json" | "jsonb", []) => Kind::Json,
         ("variant", []) => Kind::Any,
@@ -108,7 +109,7 @@ pub(crate) fn recorded_kind(column: &Column) -> Option<Kind> {
     let base = recorded.split('(').next().unwrap_or_default();
     let by_base = |base: &str| match base {
         "int2" | "int4" | "int8" | "serial" | "bigserial" => Some(Kind::Integer),
-        "bits" | "bit" | "varbit" => Some(Kind::Bits),
+        "bit" | "varbit" => Some(Kind::Bits),
         _ => Kind::parse(base).ok(),
     };
     match base.strip_prefix('_') {

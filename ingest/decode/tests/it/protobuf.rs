@@ -234,6 +234,19 @@ fn an_envelope_is_in_doubt_unless_its_converter_keeps_nulls() {
 }
 
 #[test]
+fn mongodb_s_envelope_is_read_without_presence() {
+    let schema = file(
+        "message Envelope { string before = 1; string after = 2; Envelope updateDescription = 3; string op = 4; }",
+    );
+    let mut sink = Sink::new("");
+    for event in [r#"after: '{"_id": 1}' op: 'c'"#, "op: 'd'"] {
+        let value = sink.first(&schema, &encoded(&schema, "t.Envelope", event));
+        sink.push(crate::mongodb::KEY, value);
+    }
+    assert_eq!(sink.lines(), ["C ID=1 _ID=1", "D ID=1"]);
+}
+
+#[test]
 fn fields_come_in_any_order_and_the_last_value_counts() {
     let mut sink = Sink::new(PLAIN);
     let schema =

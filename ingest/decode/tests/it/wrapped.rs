@@ -90,6 +90,12 @@ fn an_outbox_event_is_a_row_with_its_id_and_its_key_in_any_converter() {
     assert_eq!(sink.lines(), ["C OUTBOX_ID=e-1 OUTBOX_KEY=7 STEP=1"; 5]);
 
     let headers = vec![Some("id".into()), Some("e-1".into())];
+    let mut keyed = Sink::new("key = ['outbox_key']");
+    keyed
+        .event(&Event { key: Some("a"), payload: Some(object), headers: headers.clone(), ..Event::default() })
+        .unwrap();
+    assert_eq!(keyed.finish().shape.key, key_of(&["OUTBOX_KEY"]));
+
     for (key, value) in [(ID, object), ("7", &change("x", "null", ID)), ("7", "no JSON")] {
         let event =
             Event { key: Some(key), payload: Some(value), headers: headers.clone(), ..Event::default() };
