@@ -112,9 +112,9 @@ def test_references_are_fetched_once_each_and_a_missing_one_makes_no_bad_record(
     assert "it refers to version 1 of `types/Gone ü`" in log
 
 
-def test_json_schema_is_read_and_protobuf_stops_the_table(decode, start_registry):
+def test_json_schema_is_read_and_an_unknown_type_stops_the_table(decode, start_registry):
     registry = start_registry()
     number = registry.register("a", {"schemaType": "JSON", "schema": '{"type": "object"}'})
     assert decode(number, b'{"n": 7}', url=registry.url)[0] == [{"N": 7}]
-    number = registry.register("b", {"schemaType": "PROTOBUF", "schema": "message Event {}"})
-    assert "which is PROTOBUF" in decode(number, url=registry.url, code=1)[1]
+    number = registry.register("b", {"schemaType": "XML", "schema": "message Event {}"})
+    assert "which is XML" in decode(number, url=registry.url, code=1)[1]
