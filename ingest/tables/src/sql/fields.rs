@@ -211,9 +211,9 @@ impl Fields<'_> {
             |ty: &ColumnType| !ty.is_timestamp() || columns.iter().map(|it| it.counts_nanos()).all_equal();
         let ty = ty.filter(is_held).unwrap_or(ColumnType::Varchar);
         // Where each value told its own type, text was a string and never a document's source.
-        let is_inferred = columns.iter().all(|column| column.source_type.starts_with("inferred"));
+        let are_inferred = columns.iter().all(|column| is_inferred(column));
         let widen = |column: &&Column| match (column.ty, ty) {
-            (ColumnType::Varchar, ColumnType::Variant) if is_inferred => {
+            (ColumnType::Varchar, ColumnType::Variant) if are_inferred => {
                 format!("TO_VARIANT({})", read(column, ty))
             }
             _ => types::widen(&read(column, ty), column.ty, ty),
