@@ -1,4 +1,4 @@
-"""Random changes and migrations on a model table: `T` equals it, or is in doubt for something undecidable.
+"""Random changes, migrations and upkeep on a model table: `T` equals it, or is in doubt for something undecidable.
 
 `scripts/model-test` runs more seeds, and `scripts/model-test --seeds 1 --first SEED` tells the story of one.
 """
@@ -11,6 +11,7 @@ from judge.debezium import Column, murmur2
 from judge.model_run import judge, judge_all
 from judge.model_seed import EVENTS, FEATURES, HABITS, MIGRATIONS, Seed
 from judge.model_table import RENAMED_OR_DROPPED, State
+from judge.model_upkeep import JOBS
 
 SEEDS = range(150)
 # Rare stories, such as a truncate before a key update, or a keyless resend to another partition.
@@ -40,7 +41,7 @@ def test_keys_go_to_the_partitions_that_kafka_chooses():
 
 
 def test_the_judge_notices_a_change_that_never_reached_the_sink(tmp_path):
-    seeds = [Seed(number, without=[*HABITS, *EVENTS, *MIGRATIONS]) for number in range(6)]
+    seeds = [Seed(number, without=[*HABITS, *EVENTS, *MIGRATIONS, *JOBS]) for number in range(6)]
     for seed in seeds[:3]:
         # The table then is as it was some changes ago.
         seed.feed.runs[-1].clear()

@@ -21,6 +21,14 @@ Reading = list[Any] | str
 
 
 @dataclass
+class Job:
+    """A command on the feed's table."""
+
+    arguments: list[str]
+    stdin: str = ""
+
+
+@dataclass
 class Feed:
     table: str
     options: dict[str, Any]
@@ -29,6 +37,8 @@ class Feed:
     # The runs after which the table is read, besides the last.
     read_after: list[int] = field(default_factory=list)
     select: str = "OBJECT_CONSTRUCT(*)"
+    # By the run that they follow.
+    jobs: dict[int, list[Job]] = field(default_factory=dict)
 
 
 @dataclass
@@ -59,7 +69,11 @@ class Batch:
             done = self.local.run("--from", dump, config=self.config, code=None, timeout=1200)
             (self.folder / f"run-{run}.log").write_text(done.stderr)
             due = [feed for feed in going if run in feed.read_after or run == len(feed.runs) - 1]
+            failures = {feed.table: self.do(feed, feed.jobs.get(run, [])) for feed in going}
             sights = self.look(due)
+            for table, failure in failures.items():
+                if failure:
+                    sights.setdefault(table, Sight([])).error = failure
             for table, sight in sights.items():
                 lines = [line for line in done.stderr.splitlines() if f'"{table}"' in line]
                 sight.warnings = [line for line in lines if "is in doubt: " in line]
@@ -72,6 +86,18 @@ class Batch:
                         why = (own or errors or [done.stderr[-300:]])[0]
                         sights.setdefault(table, Sight([])).error = f"run exited {done.returncode}: {why}"
             yield sights
+
+    def do(self, feed: Feed, jobs: list[Job]) -> str | None:
+        """A rebuild follows a compaction, since only that reads what is left. Returns why a command failed."""
+        commands = [([*job.arguments, "--table", feed.table, "--yes"], job.stdin) for job in jobs]
+        commands += [(["rebuild", feed.table], "")] * any("compact" in job.arguments for job in jobs)
+        for arguments, stdin in commands:
+            done = self.local.command(*arguments, config=self.config, stdin=stdin, code=None)
+            with (self.folder / "jobs.log").open("a") as log:
+                log.write(f"$ {' '.join(arguments)}\n{stdin}{done.stderr}")
+            if done.returncode:
+                return f"{arguments[0]} exited {done.returncode}: {done.stderr[-400:]}"
+        return None
 
     def look(self, feeds: list[Feed]) -> dict[str, Sight]:
         if not feeds:

@@ -89,6 +89,8 @@ def story(seed: Seed) -> Iterator[str]:
             what += ", placeholder" * (b"unavailable_value" in record.value)
         yield f"    run {run}, line {place + 1}, {record.partition}@{offsets[record.partition]}: {what}"
         offsets[record.partition] += 1
+    for run, jobs in sorted(seed.feed.jobs.items()):
+        yield from (f"after run {run}: {' '.join(job.arguments)}" for job in jobs)
 
 
 def one(number: int, without: Collection[str]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from .batch import MODES, Feed
 from .debezium import Column, Connector, Row
 from .model_table import RETYPES, ModelTable, State
+from .model_upkeep import JOBS, Upkeep
 
 # By name: the share of the seeds that can have it.
 HABITS = {
@@ -55,7 +56,7 @@ MIGRATIONS = {
 }
 # Without a schema, nothing shows a type, a default or a column's place.
 SCHEMALESS = ["add", "widen-key", "narrow-key", "drop-key", "replace-key", "add-key", "no-before-image"]
-FEATURES = [*HABITS, *EVENTS, *MIGRATIONS, "key-update", "copy"]
+FEATURES = [*HABITS, *EVENTS, *MIGRATIONS, *JOBS, "key-update", "copy"]
 
 
 class Seed:
@@ -70,6 +71,8 @@ class Seed:
         self.table = self._create()
         self._play()
         self._deliver()
+        self._upkeep = Upkeep(self.table, self.feed, self.order, self.ends, random)
+        self.traits |= self._upkeep.plan(self.traits, without)
 
     def _create(self) -> ModelTable:
         random, has = self._random, self.traits.__contains__
@@ -302,4 +305,4 @@ class Seed:
         self.feed = Feed(f"S{self.number}", {"current": mode, "history": "history" in self.traits}, runs, early)
 
     def state_after(self, run: int) -> State:
-        return self.table.states[self.ends[min(run, len(self.ends) - 1)] - 1]
+        return self._upkeep.after(run, self.table.states[self.ends[min(run, len(self.ends) - 1)] - 1])

@@ -103,3 +103,8 @@ pub fn with_progress<T>(
     bar.finish_and_clear();
     outcome
 }
+
+/// Hides the progress bar while the user types.
+pub fn without_progress<T>(work: impl FnOnce() -> T) -> T {
+    PROGRESS.suspend(work)
+}

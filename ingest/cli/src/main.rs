@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod confirm;
 mod context;
 mod logging;
 mod monitoring;

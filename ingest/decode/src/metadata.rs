@@ -129,9 +129,8 @@ impl<'a> SourceMetadata<'a> {
         if let (Value::Text(file) | Value::Escaped(file), Some(pos)) =
             (self[MetaField::File], self[MetaField::Pos].as_i64())
         {
-            let file: u32 = file.rsplit('.').next()?.parse().ok()?;
             let row = self[MetaField::Row].as_i64().unwrap_or(0);
-            return Some(i128::from(file) * POWERS[24] + i128::from(pos) * POWERS[9] + i128::from(row));
+            return Some(log_position(file, pos)? + i128::from(row));
         }
         number(self[MetaField::CommitLsn]).or_else(|| number(self[MetaField::Scn]))
     }
@@ -194,4 +193,10 @@ pub(crate) fn scalar(bytes: &[u8]) -> Value<'_> {
         Some((value, end)) if end == text.len() => value,
         _ => Value::Text(text),
     }
+}
+
+/// The `__SOURCE_POS` of the first row of an event in MySQL's binary log.
+pub fn log_position(file: &str, position: i64) -> Option<i128> {
+    let file: u32 = file.rsplit('.').next()?.parse().ok()?;
+    Some(i128::from(file) * POWERS[24] + i128::from(position) * POWERS[9])
 }

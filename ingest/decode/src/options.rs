@@ -31,7 +31,7 @@ pub struct DecodeOptions {
 
 impl DecodeOptions {
     /// Whether a key is configured, in place of the Kafka key.
-    pub(crate) fn has_key(&self) -> bool {
+    pub fn has_key(&self) -> bool {
         !self.key.is_empty() || self.columns.iter().any(|(_, rule)| rule.key)
     }
 

@@ -33,7 +33,7 @@ pub use aws::{Aws, AwsError};
 pub use backoff::retry_policy;
 pub use batch::{EncodedBatch, ReadPlan, Report, holds};
 pub use budget::Budget;
-pub use channel_name::{ChannelRole, MAX_SINK_NAME_CHARS, channel_name};
+pub use channel_name::{ChannelRole, MAX_SINK_NAME_CHARS, channel_name, short_hash};
 pub use clock::now_ms;
 pub use fault::Fault;
 pub use monitor::{Monitor, Snapshot, TableReport, TableState, Totals};

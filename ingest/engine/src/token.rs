@@ -111,6 +111,8 @@ pub struct Token {
     pub target: Option<String>,
     /// Tells one request from every other, on channels whose offset need not rise.
     pub write: Option<u64>,
+    /// In a backfill from a database: its key ranges and the last key read, without `;` or `=`.
+    pub bookmark: Option<String>,
     /// The decoder's state after `offset`, and in a group commit before the group's offset.
     pub order: Option<OrderState>,
     /// The same after `floor`.
@@ -144,6 +146,7 @@ impl Token {
             chosen: false,
             target: None,
             write: None,
+            bookmark: None,
             order: None,
             floor_order: None,
         }
@@ -180,6 +183,9 @@ impl fmt::Display for Token {
         }
         if let Some(write) = self.write {
             write!(f, ";write={write}")?;
+        }
+        if let Some(bookmark) = &self.bookmark {
+            write!(f, ";bookmark={bookmark}")?;
         }
         if let Some(order) = self.order {
             write!(f, ";order={order}")?;
@@ -228,6 +234,7 @@ impl FromStr for Token {
                 }
                 "chosen" => token.chosen = value == "1",
                 "target" => token.target = Some(value.into()),
+                "bookmark" => token.bookmark = Some(value.into()),
                 "write" => token.write = value.parse().ok(),
                 "order" => token.order = Some(value.parse().map_err(|_| bad())?),
                 "floor_order" => token.floor_order = Some(value.parse().map_err(|_| bad())?),

@@ -22,6 +22,12 @@ pub struct Traits {
     pub key_updates: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub backfills: bool,
+    /// Whole copies of the source, each of which replaces what came before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resyncs: bool,
+    /// Rows whose values have been erased.
+    #[serde(skip_serializing_if = "is_default")]
+    pub erasures: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub null_keys: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -95,6 +101,8 @@ impl Traits {
         self.tombstones |= other.tombstones;
         self.key_updates |= other.key_updates;
         self.backfills |= other.backfills;
+        self.resyncs |= other.resyncs;
+        self.erasures |= other.erasures;
         self.snapshot_ended_ms = self.snapshot_ended_ms.max(other.snapshot_ended_ms);
         self.null_keys |= other.null_keys;
         self.several_partitions |= other.several_partitions;

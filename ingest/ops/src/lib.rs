@@ -4,12 +4,15 @@
 
 pub mod backfill;
 pub mod check;
+mod database;
 pub mod dead_letters;
 pub mod decode;
 mod deployment;
+pub mod erase;
 mod error;
 mod export;
 pub mod offsets;
+mod part;
 mod plan;
 mod position;
 mod sample;
@@ -18,6 +21,7 @@ mod source;
 pub mod status;
 pub mod verify;
 
+pub use database::{DatabaseOptions, DatabaseUrl};
 pub use deployment::{Deployment, TableRouter};
 pub use error::Error;
 pub use export::ExportOptions;

@@ -9,7 +9,9 @@ use crate::source::Source;
 use crate::spec::{CurrentMode, Deletes, Order};
 use snowsink_snowflake::quote;
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
+/// Written where it is enough, so that the release before can still share the table during a rollout.
+const USUAL_VERSION: u32 = 2;
 
 /// What an object's comment says about whose it is.
 #[derive(Debug, Clone, PartialEq)]
@@ -135,7 +137,8 @@ impl Owner {
 impl ObjectComment {
     /// The `COMMENT = '…'` clause.
     pub fn clause(&self) -> String {
-        format!("COMMENT = {}", literal(self))
+        let is_latest = matches!(self, Self::Changelog(source) if source.needs_version_3());
+        format!("COMMENT = {}", literal_of(if is_latest { VERSION } else { USUAL_VERSION }, self))
     }
 }
 
@@ -155,7 +158,11 @@ impl ColumnComment {
 
 /// A comment as an SQL literal.
 pub(crate) fn literal(content: &impl Serialize) -> String {
-    let json = serde_json::to_string(&Versioned { snowsink: VERSION, content });
+    literal_of(USUAL_VERSION, content)
+}
+
+fn literal_of(version: u32, content: &impl Serialize) -> String {
+    let json = serde_json::to_string(&Versioned { snowsink: version, content });
     quote::literal(&json.expect("comments hold only strings, numbers and lists"))
 }
 

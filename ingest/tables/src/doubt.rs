@@ -26,3 +26,15 @@ impl Doubt {
         }
     }
 }
+
+const PLAIN_TEXT: &str =
+    "is masked, but older rows have it in plain text; remove that with `snowsink erase --column`";
+
+pub(crate) fn plain_text_cause(field: &str) -> String {
+    format!("{field} {PLAIN_TEXT}")
+}
+
+/// Whether a whole copy of the source makes up for it.
+pub(crate) fn ends_with_resync(cause: &str) -> bool {
+    !cause.ends_with(PLAIN_TEXT)
+}

@@ -28,7 +28,7 @@ const LONG_STOP_REBUILDS: &str = "a table whose refreshes stop for longer than t
 pub struct Ddl<S = SqlClient> {
     sql: S,
     tables: Arc<Mutex<HashMap<ObjectName, Arc<Table>>>>,
-    rebuilding: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) rebuilding: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -293,15 +293,13 @@ impl<S: Execute> Ddl<S> {
 
     /// A sign that is later than `since_ms` keeps the doubt standing.
     pub async fn end_doubt(&self, spec: &TableSpec, doubt: Doubt, since_ms: i64) -> Result<(), DdlError> {
-        lock(&self.table(spec).memory).source.cleared.insert(doubt.cause().into(), since_ms);
-        self.settle(spec, context()).await.map(drop)
+        self.record(spec, |source| _ = source.cleared.insert(doubt.cause().into(), since_ms)).await.map(drop)
     }
 
     /// Takes the user's word that `T` is right, and gives the doubts that it had.
     pub async fn clear_doubts(&self, spec: &TableSpec) -> Result<Vec<String>, DdlError> {
         let doubts = self.settle(spec, context()).await?.doubts.clone();
-        lock(&self.table(spec).memory).source.cleared.extend(doubts.clone());
-        self.settle(spec, context()).await?;
+        self.record(spec, |source| source.cleared.extend(doubts.clone())).await?;
         Ok(doubts.into_keys().collect())
     }
 
@@ -373,7 +371,7 @@ impl<S: Execute> Ddl<S> {
 
     /// Changes nothing, but reading the last error of a dynamic table or a task wakes the warehouse.
     pub async fn status(&self, spec: &TableSpec) -> Result<Status, DdlError> {
-        let (pending, settled) = self.convergence(spec, None, context()).preview().await?;
+        let (pending, settled) = self.preview(spec).await?;
         let definition = settled.derived.definition();
         let observer = self.observer(spec);
         let last_error = match definition.map(|definition| definition.mode) {
@@ -391,7 +389,7 @@ impl<S: Execute> Ddl<S> {
 
     /// `None` until there is a changelog and its key is known. Changes nothing.
     pub async fn latest(&self, spec: &TableSpec) -> Result<Option<Latest>, DdlError> {
-        let (_, Settled { objects, source, .. }) = self.convergence(spec, None, context()).preview().await?;
+        let (_, Settled { objects, source, .. }) = self.preview(spec).await?;
         Ok(spec.model(&objects, &source).map(|model| Latest {
             query: model.latest_query(),
             columns: model.columns().iter().map(|column| model.stored_name(column.name())).collect(),
@@ -433,6 +431,28 @@ impl<S: Execute> Ddl<S> {
             self.observer(spec).apply(step).await?;
         }
         Ok(())
+    }
+
+    /// Adds to the changelog's comment, and makes the objects follow.
+    pub(crate) async fn record(
+        &self,
+        spec: &TableSpec,
+        add: impl FnOnce(&mut Source),
+    ) -> Result<Arc<Settled>, DdlError> {
+        let table = self.table(spec);
+        let _turn = table.changing.lock().await;
+        add(&mut lock(&table.memory).source);
+        self.settle_in_turn(spec, None, context()).await
+    }
+
+    /// What a run would do first, and the table as it is. Changes nothing.
+    pub(crate) async fn preview(&self, spec: &TableSpec) -> Result<(Vec<Step>, Settled), DdlError> {
+        self.convergence(spec, None, context()).preview().await
+    }
+
+    /// What this process last knew of the source.
+    pub(crate) fn remembered(&self, spec: &TableSpec) -> Source {
+        lock(&self.table(spec).memory).source.clone()
     }
 
     fn owes_merge(&self, spec: &TableSpec) -> bool {
@@ -509,7 +529,7 @@ impl<S: Execute> Ddl<S> {
         Convergence::new(self.observer(spec), new_rows, remembered, context)
     }
 
-    fn observer<'a>(&'a self, spec: &'a TableSpec) -> Observer<'a, S> {
+    pub(crate) fn observer<'a>(&'a self, spec: &'a TableSpec) -> Observer<'a, S> {
         Observer { sql: &self.sql, spec }
     }
 
@@ -561,7 +581,7 @@ fn context_of_merge() -> Context {
     Context { merging: true, ..context() }
 }
 
-fn now_ms() -> i64 {
+pub(crate) fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
 

@@ -52,6 +52,12 @@ impl TableSpec {
                 "rename_dropped_columns needs current = \"merge\" or \"task\", and one topic".into(),
             ));
         }
+        if self.keep_days == Some(0) || (self.keep_days.is_some() && self.history) {
+            return Err(InvalidSpec(
+                "keep_days must be at least 1, and needs history = false, since the history is made from every change"
+                    .into(),
+            ));
+        }
         Schedule::of(self).map(drop)
     }
 }

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use snowsink_model::{Key, Moment, SourceField, SourceSchema, Traits};
 
+use crate::doubt::plain_text_cause;
+
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Source {
@@ -35,6 +37,23 @@ pub(crate) struct Source {
     /// The doubts that the user has cleared, each with the time that it had then.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub cleared: BTreeMap<String, i64>,
+    /// The latest `resync --next-snapshot`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_resync: Option<SnapshotResync>,
+    /// Rows that landed before this time may have been compacted away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compacted_before_ms: Option<i64>,
+}
+
+/// A resync that waits for a snapshot. The fields' order makes the greater of two the later.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SnapshotResync {
+    pub asked_ms: i64,
+    pub is_done: bool,
+    /// When the last snapshot before it ended, by the source's clock.
+    pub after_ms: Option<i64>,
+    /// Those that the snapshot will end.
+    pub doubts: BTreeMap<String, i64>,
 }
 
 /// Rows that format version 1 or another program wrote, with no `__ORDER_HINT` and no traits recorded.
@@ -59,6 +78,26 @@ impl Source {
     /// Whether the order of the schemas in time says nothing, since several tables feed this one.
     pub fn has_parallel_schemas(&self) -> bool {
         self.shared || self.traits.mixed_schemas
+    }
+
+    /// A doubt for each field that is masked now, by the records or by `configured`, and was once stored as it came.
+    pub fn plain_text_doubts(&self, configured: &[String]) -> BTreeMap<String, i64> {
+        let latest = self.schemas.last().into_iter().flat_map(|known| &known.schema.fields);
+        let masked = latest.filter(|field| field.masked).map(|field| &field.name).chain(configured);
+        let doubt = |name: &String| {
+            // The schema of the rows that are older than the record does not tell what was masked.
+            let mut schemas = self.schemas.iter().filter(|known| known.schema.id != 0);
+            let is_plain = |field: &SourceField| field.name == *name && !field.masked;
+            let last = schemas.rfind(|known| known.schema.fields.iter().any(is_plain))?;
+            Some((plain_text_cause(name), last.recorded_ms))
+        };
+        masked.filter_map(doubt).collect()
+    }
+
+    /// Whether a release that knows only version 2 of the comment would misread the changelog.
+    pub fn needs_version_3(&self) -> bool {
+        let Self { traits, snapshot_resync, compacted_before_ms, .. } = self;
+        traits.resyncs || traits.erasures || snapshot_resync.is_some() || compacted_before_ms.is_some()
     }
 
     /// Puts a schema in its place in time, unless it is known there. Partitions tell in any order.
@@ -94,6 +133,8 @@ impl Source {
     pub fn join(&mut self, other: &Self) {
         self.traits.join(&other.traits);
         self.shared |= other.shared;
+        self.snapshot_resync = self.snapshot_resync.take().max(other.snapshot_resync.clone());
+        self.compacted_before_ms = self.compacted_before_ms.max(other.compacted_before_ms);
         self.unnamed_topic = self.unnamed_topic.take().or_else(|| other.unnamed_topic.clone());
         self.unhinted_rows = self.unhinted_rows.max(other.unhinted_rows);
         for known in &other.schemas {

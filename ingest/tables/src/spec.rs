@@ -95,6 +95,10 @@ pub struct TableSpec {
     pub schedule: Option<String>,
     pub time_zone: Option<String>,
     pub rename_dropped_columns: bool,
+    /// The fields that are hashed or encrypted, by their names in Snowflake.
+    pub masked: Vec<String>,
+    /// Compact the changelog daily, and keep this many days of it whole.
+    pub keep_days: Option<u32>,
 }
 
 /// A privilege that the sink's role needs.
@@ -139,6 +143,8 @@ impl TableSpec {
             schedule: None,
             time_zone: None,
             rename_dropped_columns: false,
+            masked: Vec::new(),
+            keep_days: None,
         }
     }
 

@@ -16,12 +16,14 @@ mod run;
 mod sql;
 mod status;
 mod tables;
+mod upkeep;
 mod verify;
 
 use std::io::Write;
 
 use clap::{CommandFactory, Parser};
 
+use crate::confirm::Confirmation;
 use crate::logging;
 use crate::source::Common;
 
@@ -51,9 +53,15 @@ pub enum Command {
     /// Show each table's positions, lag and current state, without opening a channel.
     #[command(mut_arg("format", |format| format.help("As a table for people, or as JSON")))]
     Status(Common),
-    /// Load an export of a source table, Parquet or CSV, beside a running sink.
+    /// Load a source table from its database, or from an export in Parquet or CSV, beside a running sink.
     Backfill(backfill::Args),
-    /// Compare Kafka with the changelogs, and the current state with its changelog or an export.
+    /// Make a current-state table equal a copy of its source. Later changes still win.
+    Resync(backfill::ResyncArgs),
+    /// Delete the old changelog rows that a rebuild does not need.
+    Compact(upkeep::CompactArgs),
+    /// Remove a key's values, or a column's, from all that snowsink keeps of a table.
+    Erase(upkeep::EraseArgs),
+    /// Compare Kafka with the changelogs, and the current state with its changelog or its source.
     Verify(verify::Args),
     /// Make current-state tables anew from their changelogs.
     Rebuild {
@@ -69,9 +77,8 @@ pub enum Command {
     Drop {
         #[command(flatten)]
         args: tables::Args,
-        /// Do not ask.
-        #[arg(long, short)]
-        yes: bool,
+        #[command(flatten)]
+        confirmation: Confirmation,
     },
     /// Show where each partition stands, set that, or import it from another sink.
     Offsets(offsets::Args),
@@ -99,10 +106,13 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Status(args) => status::run(args),
             Self::Backfill(args) => backfill::run(args),
+            Self::Resync(args) => backfill::resync(args),
+            Self::Compact(args) => upkeep::compact(args),
+            Self::Erase(args) => upkeep::erase(args),
             Self::Verify(args) => verify::run(args),
             Self::Rebuild { args, accept_loss } => tables::rebuild(args, accept_loss),
             Self::ClearDoubt(args) => tables::clear_doubt(args),
-            Self::Drop { args, yes } => tables::drop(args, yes),
+            Self::Drop { args, confirmation } => tables::drop(args, confirmation),
             Self::Offsets(args) => offsets::run(args),
             Self::DeadLetters(args) => dead_letters::run(args),
             Self::Decode(args) => decode::run(args),

@@ -1,9 +1,10 @@
 //! `snowsink rebuild`, `clear-doubt` and `drop`
 
-use std::io::{Write, stdin};
+use std::io::Write;
 
 use anyhow::{Result, ensure};
 
+use crate::confirm::Confirmation;
 use crate::context::TargetArgs;
 use crate::logging::tell;
 use crate::output::Stdout;
@@ -47,7 +48,7 @@ pub fn clear_doubt(args: Args) -> Result<()> {
     Ok(())
 }
 
-pub fn drop(args: Args, yes: bool) -> Result<()> {
+pub fn drop(args: Args, confirmation: Confirmation) -> Result<()> {
     let context = args.target.context()?;
     let mut plans = Vec::new();
     for typed in &args.tables {
@@ -60,17 +61,10 @@ pub fn drop(args: Args, yes: bool) -> Result<()> {
         ensure!(!plan.steps.is_empty(), "snowsink has no objects for {}; nothing was dropped", spec.table);
         plans.push((spec, plan));
     }
-    ensure!(yes || is_confirmed()?, "nothing was dropped; answer `yes`, or pass --yes");
+    confirmation.ask("This deletes the rows and the offset tokens. Stop the sink first.")?;
     for (spec, plan) in &plans {
         context.block_on(context.ddl.drop(spec, plan))?;
         tell(&format!("dropped {} object(s) of {}", plan.steps.len(), spec.table));
     }
     Ok(())
-}
-
-fn is_confirmed() -> Result<bool> {
-    tell("This deletes the rows and the offset tokens. Stop the sink first. Drop them? [y/N]");
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -19,7 +19,9 @@ pub struct Args {
 }
 
 pub fn run(Args { target, source, options }: Args) -> Result<()> {
-    require_exports(&options.against)?;
+    if options.url()?.is_none() {
+        require_exports(&options.against)?;
+    }
     let config = target.load(&source.overrides)?;
     let is_asked_for = source.from.is_some() || source.overrides.brokers.is_some();
     let reads_source = !options.skip.contains(&Part::Source) && (options.against.is_empty() || is_asked_for);

@@ -49,6 +49,7 @@ table_config! {
     rename_dropped_columns: bool,
     change_tracking: bool,
     cluster_by: List,
+    keep_days: u32,
 
     key: List,
     before_image: bool,
@@ -122,6 +123,8 @@ impl TableConfig {
             cluster_by: self.cluster_by.unwrap_or_default().0,
             key: if has_ruled_key { Vec::new() } else { key },
             declared: decode.declared_types(),
+            masked: decode.masked_fields(),
+            keep_days: self.keep_days,
             has_several_channels: self.channels_per_partition.is_some_and(|channels| channels > 1),
             before_image,
             ..base

@@ -63,6 +63,12 @@ impl DecodeOptions {
         let rules = self.columns.iter().filter(|(_, rule)| rule.hash.is_none() && rule.encrypt.is_none());
         rules.filter_map(|(name, rule)| Rule::new(name, rule).ok()?.declared_type(rule)).collect()
     }
+
+    /// The names in Snowflake of the columns that are hashed or encrypted.
+    pub fn masked_fields(&self) -> Vec<String> {
+        let rules = self.columns.iter().filter(|(_, rule)| rule.hash.is_some() || rule.encrypt.is_some());
+        rules.map(|(name, _)| snowsink_model::Column::name_for(name)).collect()
+    }
 }
 
 impl Rules {

@@ -21,6 +21,7 @@ pub struct RowDecoder {
     member: Option<usize>,
     key_fields: Vec<usize>,
     processed_ms: Option<i64>,
+    is_whole_copy: bool,
     spare: Vec<Value<'static>>,
 }
 
@@ -68,8 +69,14 @@ impl RowDecoder {
             member,
             key_fields,
             processed_ms,
+            is_whole_copy: false,
             spare: Vec::new(),
         })
+    }
+
+    /// Marks the rows as a resync's, by the `__SOURCE_POS` 0.
+    pub fn mark_as_whole_copy(&mut self) {
+        (self.is_whole_copy, self.table.rows.traits.resyncs) = (true, true);
     }
 
     /// `row` has a value for each field. On an error the batch is as it was.
@@ -88,6 +95,9 @@ impl RowDecoder {
         let mut metadata = SourceMetadata::default();
         (metadata[MetaField::Op], metadata[MetaField::SourceMs]) = (Value::Text("r"), Value::Int(0));
         metadata[MetaField::Member] = self.member.map_or(Value::Absent, |at| values[at]);
+        if self.is_whole_copy {
+            metadata[MetaField::Lsn] = Value::Int(0);
+        }
         let record = Record { offset, timestamp_ms: self.processed_ms, key: None, value: None, headers: &() };
         let message = Message::Envelope {
             layout: &self.layout,

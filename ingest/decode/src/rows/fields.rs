@@ -31,6 +31,16 @@ impl<'a> KnownFields<'a> {
         !self.columns.is_empty()
     }
 
+    pub fn excludes(&self, name: &str) -> bool {
+        self.rules.excludes(name)
+    }
+
+    /// Whether a column rule or a filter reads the field.
+    pub fn is_used(&self, name: &str) -> bool {
+        let filtered = self.rules.options.filters.iter().map(|filter| root(&filter.field));
+        self.rules.columns.iter().flat_map(|rule| rule.fields()).chain(filtered).any(|it| same_name(it, name))
+    }
+
     /// Every field that the changelog or the options name. One may come twice.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let options = &self.rules.options;

@@ -9,5 +9,6 @@ pub mod text;
 pub use self::decoder::RowDecoder;
 pub use self::fields::{Expected, KnownFields, as_written};
 pub use crate::mapping::same_name;
+pub use crate::metadata::log_position;
 pub use crate::types::{Instant, Kind, Unit};
 pub use crate::value::Value;

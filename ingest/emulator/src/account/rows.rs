@@ -128,6 +128,17 @@ impl Account {
         Ok(removed)
     }
 
+    pub fn truncate_errors(&mut self, object: &Object) -> Result<()> {
+        if !object.flag("ERROR_LOGGING") {
+            return Err(SqlError::invalid(format_args!(
+                "Error logging is not enabled on '{}'.",
+                object.name
+            )));
+        }
+        self.db.execute("DELETE FROM errors WHERE table_id = ?", [object.id])?;
+        Ok(())
+    }
+
     pub fn mark_rewritten(&mut self, object: &Object) -> Result<()> {
         let stamp = self.clock.stamp();
         self.try_edit(object, |object| object.table_mut().map(|table| table.rewritten = stamp)).map(drop)

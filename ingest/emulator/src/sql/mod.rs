@@ -215,9 +215,20 @@ impl Command<'_> {
     fn truncate(&mut self) -> Result<Rows> {
         self.cursor.eat("TABLE");
         let optional = self.cursor.eat("IF EXISTS");
-        if let Some(table) = self.lookup("TABLE", optional)? {
+        let is_error_table = self.cursor.eat("ERROR_TABLE");
+        if is_error_table {
+            self.cursor.expect_token(Token::LParen)?;
+        }
+        let table = self.lookup("TABLE", optional)?;
+        if is_error_table {
+            self.cursor.expect_token(Token::RParen)?;
+        }
+        if let Some(table) = table {
             self.require("TRUNCATE", &table)?;
-            self.account.truncate(&table)?;
+            match is_error_table {
+                true => self.account.truncate_errors(&table)?,
+                false => _ = self.account.truncate(&table)?,
+            }
         }
         Ok(Rows::done())
     }

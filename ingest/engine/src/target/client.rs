@@ -348,10 +348,16 @@ impl Snowflake for Target {
 
     async fn maintain(&self, spec: &TableSpec) -> Health {
         let first_rows = self.ddl.show_first_rows(spec).await;
-        let _turn = self.tables_in_sql.acquire().await;
+        let turn = self.tables_in_sql.acquire().await;
         self.partitioned.look(&self.sql, &self.ddl, spec).await;
         let health = maintenance::check(&self.ddl, spec).await;
-        Health { problem: health.problem.or(first_rows.err().map(|error| error.to_string())), ..health }
+        // A compaction can run for long, and new columns must not wait for it.
+        drop(turn);
+        let upkeep = if health.problem.is_none() { self.ddl.upkeep(spec, false).await } else { Ok(false) };
+        Health {
+            problem: health.problem.or(first_rows.and(upkeep).err().map(|error| error.to_string())),
+            ..health
+        }
     }
 
     /// It takes no turn in `tables_in_sql`: a merge can run for long, and new columns must not wait for it.

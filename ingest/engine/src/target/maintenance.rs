@@ -21,7 +21,10 @@ pub async fn check(ddl: &Ddl, spec: &TableSpec) -> Health {
 }
 
 pub async fn finish(ddl: &Ddl, spec: &TableSpec, refresh: bool) -> Result<Health, DdlError> {
-    let health = check(ddl, spec).await;
+    let mut health = check(ddl, spec).await;
+    if health.problem.is_none() && ddl.upkeep(spec, true).await? {
+        health = check(ddl, spec).await;
+    }
     match health.problem {
         Some(_) => {}
         None if refresh => ddl.refresh(spec).await?,

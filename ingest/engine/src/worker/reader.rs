@@ -426,8 +426,9 @@ offset - 1
         let rows = self.decoder.finish().rows;
         self.expect.take().is_some_and(|expected| {
             let same = |row| {
-                (number(&rows, meta::HASH, row), number(&rows, meta::SOURCE_TS_MS, row))
-                    == (expected.hash, expected.source_ts_ms.map(i128::from))
+                // An erased row has lost its hash.
+                expected.hash.is_none_or(|hash| number(&rows, meta::HASH, row) == Some(hash))
+                    && number(&rows, meta::SOURCE_TS_MS, row) == expected.source_ts_ms.map(i128::from)
             };
             expected.offset == offset && (0..rows.num_rows()).any(same)
         })

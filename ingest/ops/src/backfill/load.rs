@@ -1,8 +1,7 @@
-//! One file through its channel. Whatever goes wrong, the cure is to reopen and go by the token.
+//! One part through its channel. Whatever goes wrong, the cure is to reopen and go by the token.
 
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::sync_channel;
@@ -13,16 +12,15 @@ use backon::BlockingRetryable;
 use snowsink_decode::meta::{HASH, OFFSET};
 use snowsink_decode::{Column, Key, Shape};
 use snowsink_engine::target::{Channel, Snowflake, Target, Uncommitted};
-use snowsink_engine::{
-    ChannelRole, Fault, LogIdentity, OnRejectedRow, Token, TopicPartition, channel_name, now_ms, retry_policy,
-};
+use snowsink_engine::{Fault, LogIdentity, OnRejectedRow, Token, now_ms, retry_policy};
 use snowsink_snowflake::Remedy;
 use snowsink_snowflake::ndjson::{Body, Encoder};
 use snowsink_tables::queries::changelog::BackfillRows;
 
 use super::job::Job;
 use crate::error::Result;
-use crate::export::{Destination, Export, ExportBatch};
+use crate::export::{Destination, Export, ExportBatch, Place};
+use crate::part::Part;
 
 /// A stored format: a token's `topic` is this, and then the rows' `__POPSINK_TS_MS`.
 const LOAD_PREFIX: &str = "backfill-";
@@ -32,8 +30,8 @@ const ATTEMPTS: u32 = 8;
 const COMPARED_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
-pub struct FileReport {
-    pub name: PathBuf,
+pub struct PartReport {
+    pub name: String,
     pub rows: u64,
     /// Rows that an earlier run had dealt with.
     pub earlier: u64,
@@ -56,7 +54,8 @@ struct RowCounts {
 }
 
 struct Encoded {
-    bodies: Vec<Body>,
+    /// Each with the bookmark of its last row.
+    bodies: Vec<(Body, Option<String>)>,
     shape: Arc<Shape>,
     next_row: u64,
     /// Without the rows of the bodies.
@@ -65,7 +64,7 @@ struct Encoded {
 
 pub(super) struct Load<'a> {
     job: &'a Job<'a>,
-    export: &'a Export,
+    part: &'a Part<'a>,
     channel_name: String,
     channel: Option<Channel<'a, Target>>,
     /// A channel drops the values of columns that were added after it was opened.
@@ -77,7 +76,12 @@ pub(super) struct Load<'a> {
     /// What this run has sent, by the row that follows each batch. A reopen takes back what was lost.
     sent: Vec<(u64, RowCounts)>,
     shown: u64,
-    report: FileReport,
+    report: PartReport,
+}
+
+/// When the load that wrote the token began.
+pub(super) fn began_ms(token: &Token) -> Option<i64> {
+    token.identity.topic.strip_prefix(LOAD_PREFIX)?.parse().ok()
 }
 
 fn fatal(problem: impl ToString) -> Fault {
@@ -85,24 +89,23 @@ fn fatal(problem: impl ToString) -> Fault {
 }
 
 impl<'a> Load<'a> {
-    pub fn new(job: &'a Job<'a>, export: &'a Export, fingerprint: &str, began_ms: i64) -> Self {
-        let at = TopicPartition::new(fingerprint, 0);
+    pub fn new(job: &'a Job<'a>, part: &'a Part<'a>, channel_name: String, began_ms: i64) -> Self {
         Self {
             job,
-            export,
-            channel_name: channel_name(&job.target.settings.name, &at, ChannelRole::Backfill),
+            part,
+            channel_name,
             channel: None,
             began_ms,
             rejected_before: 0,
             columns_at_open: HashSet::new(),
             sent: Vec::new(),
             shown: 0,
-            report: FileReport { name: export.name.clone(), rows: export.rows(), ..FileReport::default() },
+            report: PartReport { name: part.to_string(), ..PartReport::default() },
         }
     }
 
-    pub fn run(mut self) -> Result<FileReport, Fault> {
-        let (export, failures, mut highest) = (self.export, Cell::new(0), 0);
+    pub fn run(mut self) -> Result<PartReport, Fault> {
+        let (part, failures, mut highest) = (self.part, Cell::new(0), 0);
         let attempt = || {
             self.attempt().inspect_err(|_| {
                 failures.set(if self.committed() > highest { 1 } else { failures.get() + 1 });
@@ -115,14 +118,12 @@ impl<'a> Load<'a> {
         attempt
             .retry(retry_policy())
             .when(|fault| !is_final(fault) && failures.get() < ATTEMPTS)
-            .notify(|fault, _| {
-                tracing::warn!("{}; going on from the last committed row", export.error(fault))
-            })
+            .notify(|fault, _| tracing::warn!("{}; going on from the last committed row", part.error(fault)))
             .call()
             .map_err(|fault| match fault.remedy {
                 Remedy::Fatal | Remedy::TooLarge => fault,
-                Remedy::Fenced => fatal(export.error("another backfill of this file has taken over")),
-                _ => fatal(export.error(fault)),
+                Remedy::Fenced => fatal(part.error("another backfill of it has taken over")),
+                _ => fatal(part.error(fault)),
             })?;
         for (_, counts) in &self.sent {
             self.report.loaded += counts.loaded;
@@ -130,7 +131,8 @@ impl<'a> Load<'a> {
             self.report.rescued += counts.rescued;
             self.report.skipped += counts.skipped;
         }
-        self.show(self.export.rows());
+        self.report.rows = self.sent.last().map_or(self.report.earlier, |(next_row, _)| *next_row);
+        self.show(self.report.rows);
         Ok(self.report)
     }
 
@@ -151,22 +153,31 @@ impl<'a> Load<'a> {
         if self.sent.is_empty() {
             self.report.earlier = committed;
         }
-        if observed.is_some() && committed == 0 && !again && self.was_loaded(&destination) {
-            self.report.earlier = self.export.rows();
+        if let Part::File(export) = self.part
+            && observed.is_some()
+            && committed == 0
+            && !again
+            && self.was_loaded(export, &destination)
+        {
+            self.report.earlier = export.rows();
             return Ok(());
         }
         self.show(committed);
 
-        let (job, export) = (self.job, self.export);
-        let mut batches =
-            export.read(committed, &destination, job.target.settings.tuning.batch_bytes).map_err(fatal)?;
+        let (job, part, bytes) = (self.job, self.part, self.job.target.settings.tuning.batch_bytes);
+        let from =
+            Place { row: committed, bookmark: self.own_token().and_then(|token| token.bookmark.clone()) };
         // Decoding and encoding each take a thread, which ends when its receiver has gone.
         std::thread::scope(|scope| {
             let ((to_encoder, decoded), (to_sender, encoded)) = (sync_channel(1), sync_channel(2));
-            scope.spawn(move || batches.all(|batch| to_encoder.send(batch).is_ok()));
+            scope.spawn(move || {
+                let read =
+                    part.read(&from, &destination, bytes, &mut |batch| to_encoder.send(Ok(batch)).is_ok());
+                read.map_err(|error| to_encoder.send(Err(error)).is_ok())
+            });
             scope.spawn(move || {
                 let mut encoder = Encoder::new(job.target.binary_format());
-                decoded.iter().all(|batch| to_sender.send(encode(job, export, &mut encoder, batch)).is_ok())
+                decoded.iter().all(|batch| to_sender.send(encode(job, part, &mut encoder, batch)).is_ok())
             });
             let mut ensured = None;
             for next in encoded {
@@ -178,12 +189,12 @@ impl<'a> Load<'a> {
 
     /// Snowflake forgets a channel after 30 idle days, and the changelog can still show that a file was loaded.
     /// In doubt the file is loaded, which loses nothing.
-    fn was_loaded(&self, destination: &Destination) -> bool {
+    fn was_loaded(&self, export: &Export, destination: &Destination) -> bool {
         let Job { deployment, route, .. } = self.job;
         let stored = BackfillRows { sql: &deployment.sql, spec: &route.spec };
-        deployment.block_on(has_file(&stored, self.export, destination)).unwrap_or_else(|error| {
+        deployment.block_on(has_file(&stored, export, destination)).unwrap_or_else(|error| {
             let warning = format!("cannot tell whether it was loaded more than 30 days ago: {error}");
-            self.job.warn(self.export, &warning);
+            self.job.warn(self.part, &warning);
             false
         })
     }
@@ -192,12 +203,13 @@ impl<'a> Load<'a> {
     async fn open(&mut self, columns: &[Column]) -> Result<(), Fault> {
         let pipe = self.job.route.spec.pipe();
         let channel =
-            Channel::open(self.job.target, pipe, self.channel_name.clone(), Uncommitted::Await).await?;
+            Channel::open(&*self.job.target, pipe, self.channel_name.clone(), Uncommitted::Await).await?;
         let text = channel.status().committed_token.as_deref();
         let token =
-            text.map(str::parse::<Token>).transpose().map_err(|error| fatal(self.export.error(error)))?;
-        let earlier = token.and_then(|token| token.identity.topic.strip_prefix(LOAD_PREFIX)?.parse().ok());
-        self.began_ms = earlier.filter(|_| !self.job.again).unwrap_or(self.began_ms);
+            text.map(str::parse::<Token>).transpose().map_err(|error| fatal(self.part.error(error)))?;
+        // A table's ranges have settled it together.
+        let takes_over = !self.job.again && matches!(self.part, Part::File(_));
+        self.began_ms = token.as_ref().and_then(began_ms).filter(|_| takes_over).unwrap_or(self.began_ms);
         let rejected = channel.status().rows_error_count;
         self.channel = Some(channel);
         self.rejected_before = self.own_token().map_or(rejected, |token| token.rejected);
@@ -209,7 +221,7 @@ impl<'a> Load<'a> {
         self.channel.as_ref()?.committed().filter(|token| token.identity == self.token(0).identity)
     }
 
-    /// How many of the file's rows are safe.
+    /// How many of the part's rows are safe.
     fn committed(&self) -> u64 {
         self.own_token().map_or(0, |token| (token.offset + 1) as u64)
     }
@@ -249,10 +261,11 @@ impl<'a> Load<'a> {
             *ensured = Some(shape);
         }
         let mut rest = Some(rest);
-        for body in bodies {
+        for (body, bookmark) in bodies {
             let counts = RowCounts { loaded: body.rows as u64, ..rest.take().unwrap_or_default() };
             self.sent.push((body.last_offset as u64 + 1, counts));
-            let (start_token, end_token) = (self.token(body.first_offset), self.token(body.last_offset));
+            let (start_token, end_token) =
+                (self.token(body.first_offset), Token { bookmark, ..self.token(body.last_offset) });
             let channel =
                 self.channel.as_mut().ok_or(Fault::new(Remedy::Reopen, "the channel is not open"))?;
             channel.send(body, start_token, end_token).await?;
@@ -278,7 +291,7 @@ impl<'a> Load<'a> {
         }
         (self.report.rejected, self.report.rejection) = (rejected, status.last_error_message.clone());
         let cause = status.last_error_message.as_deref().unwrap_or("it gives no reason");
-        let problem = self.export.error(format!("Snowflake has rejected {rejected} row(s): {cause}"));
+        let problem = self.part.error(format!("Snowflake has rejected {rejected} row(s): {cause}"));
         match self.job.route.on_rejected_row {
             OnRejectedRow::Stop => return Err(fatal(problem)),
             OnRejectedRow::Warn => tracing::warn!("{problem}"),
@@ -294,25 +307,31 @@ impl<'a> Load<'a> {
 
 fn encode(
     job: &Job<'_>,
-    export: &Export,
+    part: &Part<'_>,
     encoder: &mut Encoder,
     next: Result<ExportBatch>,
 ) -> Result<Encoded> {
-    let ExportBatch { batch, next_row, mut skipped } = next?;
-    batch.warnings.iter().for_each(|warning| job.warn(export, warning));
-    let mut bodies = encoder.encode(&batch.rows, now_ms()).map_err(|error| export.error(error))?;
+    let ExportBatch { batch, next_row, mut skipped, keys } = next?;
+    batch.warnings.iter().for_each(|warning| job.warn(part, warning));
+    let mut bodies = encoder.encode(&batch.rows, now_ms()).map_err(|error| part.error(error))?;
     for body in bodies.extract_if(.., |body| encoder.excess(body).is_some()) {
         let problem = format!("row {} is larger than a request may be", body.first_offset + 1);
         if !job.lenient {
             return Err(
-                export.error(format!("{problem}; exclude its largest column, or skip it with --lenient"))
+                part.error(format!("{problem}; exclude its largest column, or skip it with --lenient"))
             );
         }
-        job.warn(export, &format!("{problem}, and is skipped"));
+        job.warn(part, &format!("{problem}, and is skipped"));
         skipped += 1;
     }
     let rest =
         RowCounts { loaded: 0, filtered: batch.counts.filtered, rescued: batch.counts.rescued, skipped };
+    let bookmark = |body: &Body| {
+        let rows_after = (next_row as i64 - 1 - body.last_offset) as usize;
+        part.bookmark(keys.rsplit(' ').nth(rows_after + 1)?)
+    };
+    let bodies =
+        bodies.into_iter().map(|body| (bookmark(&body), body)).map(|(mark, body)| (body, mark)).collect();
     Ok(Encoded { bodies, shape: batch.shape, next_row, rest })
 }
 

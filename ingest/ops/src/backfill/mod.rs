@@ -1,28 +1,34 @@
-//! Loads exports into a changelog, beside a running sink, and then refreshes the current state.
+//! Loads a copy of a source table into its changelog, beside a running sink, and then refreshes the current state.
 //!
-//! Each file has a channel named after its content, whose token counts its rows. That is all the state
-//! there is: the same file again finds its token, and so does a load that was cut short.
+//! Each file has a channel named after its content, and each key range one named after its table. Their tokens count
+//! the rows. That is all the state there is: the same copy again finds its tokens, and so does a load that was cut short.
 
 mod job;
 mod load;
+mod resync;
+mod table;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use snowsink_decode::Shape;
 use snowsink_engine::target::Target;
-use snowsink_engine::{Route, now_ms};
+use snowsink_engine::{ChannelRole, Route, TopicPartition, channel_name, now_ms};
 use snowsink_tables::{Doubt, TableSpec};
 
 use self::job::Job;
 pub use self::job::Progress;
-pub use self::load::FileReport;
 use self::load::Load;
+pub use self::load::PartReport;
+pub use self::resync::{Confirm, resync_with_database, resync_with_files};
+pub use self::table::from_database;
 use crate::deployment::Deployment;
-use crate::error::{Context, Result, refuse};
-use crate::export::{self, Export, ExportOptions};
+use crate::error::{Context, Result};
+use crate::export::{Export, ExportOptions};
+use crate::part::Part;
 
 /// A crashed backfill holds merges for no longer than this.
 const HOLD: Duration = Duration::from_secs(600);
@@ -32,52 +38,77 @@ const MAX_FILES_AT_ONCE: usize = 4;
 
 /// Checks all files, loads them side by side, and refreshes the current state. With `again`, files are loaded even
 /// if they have been before.
-pub fn run(
+pub fn from_files(
     deployment: &Deployment,
     route: &Route,
     paths: &[PathBuf],
     options: &ExportOptions,
     again: bool,
     progress: &Progress,
-) -> Result<Vec<FileReport>> {
-    let target = &Arc::new(deployment.target()?);
-    let (ddl, spec, lenient) = (&target.ddl, &route.spec, options.lenient);
-    if let Some(refusal) = &route.refusal {
-        refuse!("{refusal}");
+) -> Result<Vec<PartReport>> {
+    let mut job = Job { lenient: options.lenient, again, ..Job::new(deployment, route, progress)? };
+    let (parts, _) = job.check_files(paths, options)?;
+    let reports = job.load(&parts, now_ms())?;
+    job.refresh().map(|()| reports)
+}
+
+/// A part, and the name of its channel.
+type Named<'a> = (Part<'a>, String);
+
+impl Job<'_> {
+    fn channel_name(&self, fingerprint: &str, range: usize) -> String {
+        let at = TopicPartition::new(fingerprint, range as i32);
+        channel_name(&self.target.settings.name, &at, ChannelRole::Backfill)
     }
-    let (planned, warned) = (deployment.block_on(export::destination(ddl, route))?, Mutex::default());
-    let mut job = Job { deployment, target, route, lenient, again, progress, planned, warned };
-    let mut files: Vec<(Export, String)> = Vec::new();
-    for path in paths {
-        let export = Export::open(path, &job.planned, options)?;
-        let fingerprint = export.fingerprint()?;
-        if let Some((first, _)) = files.iter().find(|(_, known)| *known == fingerprint) {
-            tracing::warn!("{} is the same as {}, and is left out", path.display(), first.name.display());
-            continue;
+
+    /// Also gives the shape of each file that has rows.
+    fn check_files(
+        &mut self,
+        paths: &[PathBuf],
+        options: &ExportOptions,
+    ) -> Result<(Vec<Named<'static>>, Vec<Arc<Shape>>)> {
+        let (mut files, mut shapes) = (Vec::<Named<'_>>::new(), Vec::new());
+        for path in paths {
+            let export = Export::open(path, &self.planned, options)?;
+            let channel = self.channel_name(&export.fingerprint()?, 0);
+            if let Some((first, _)) = files.iter().find(|(_, known)| *known == channel) {
+                tracing::warn!("{} is the same as {first}, and is left out", path.display());
+                continue;
+            }
+            shapes.extend(self.check(&export)?);
+            self.progress.rows.fetch_add(export.rows(), Relaxed);
+            files.push((Part::File(export), channel));
         }
-        job.check(&export)?;
-        progress.rows.fetch_add(export.rows(), Relaxed);
-        files.push((export, fingerprint));
+        Ok((files, shapes))
     }
 
-    deployment.block_on(hold_merges(target, spec));
-    let holder = deployment.runtime.spawn(keep_holding(target.clone(), spec.clone()));
-    progress.is_loading.store(true, Relaxed);
-    let reports = load_all(&job, &files);
-    holder.abort();
-    ddl.forget(spec);
-    let released = deployment.block_on(ddl.hold_merges(spec, None));
-    let reports = reports?;
+    /// The first part's rows get `began_ms`, which tells them from those of the next, which get a millisecond more.
+    fn load(&self, parts: &[Named<'_>], began_ms: i64) -> Result<Vec<PartReport>> {
+        let (Self { deployment, target, .. }, spec) = (self, &self.route.spec);
+        deployment.block_on(hold_merges(target, spec));
+        let holder = deployment.runtime.spawn(keep_holding(target.clone(), spec.clone()));
+        self.progress.is_loading.store(true, Relaxed);
+        let reports = load_all(self, parts, began_ms);
+        holder.abort();
+        target.ddl.forget(spec);
+        let released = deployment.block_on(target.ddl.hold_merges(spec, None));
+        let reports = reports?;
+        self.progress.is_refreshing.store(true, Relaxed);
+        released.context(self.not_refreshed()).map(|()| reports)
+    }
 
-    progress.is_refreshing.store(true, Relaxed);
-    let refreshed = deployment.block_on(async {
-        released?;
-        ddl.end_doubt(spec, Doubt::ExpiredBeginning, now_ms()).await?;
-        ddl.refresh(spec).await
-    });
-    refreshed
-        .context(format!("the rows are in {}, but the current state is not up to date", spec.changelog()))?;
-    Ok(reports)
+    fn refresh(&self) -> Result<()> {
+        let (ddl, spec) = (&self.target.ddl, &self.route.spec);
+        let refreshed = self.deployment.block_on(async {
+            ddl.end_doubt(spec, Doubt::ExpiredBeginning, now_ms()).await?;
+            ddl.refresh(spec).await
+        });
+        refreshed.context(self.not_refreshed())
+    }
+
+    fn not_refreshed(&self) -> String {
+        format!("the rows are in {}, but the current state is not up to date", self.route.spec.changelog())
+    }
 }
 
 /// Each merge of backfilled rows reads their keys' history, so one at the end is cheapest. Failing to hold the
@@ -96,21 +127,25 @@ async fn keep_holding(target: Arc<Target>, spec: TableSpec) {
     }
 }
 
-fn load_all(job: &Job<'_>, files: &[(Export, String)]) -> Result<Vec<FileReport>> {
-    let (next, has_failed, began_ms) = (AtomicUsize::new(0), AtomicBool::new(false), now_ms());
+fn load_all(job: &Job<'_>, parts: &[Named<'_>], began_ms: i64) -> Result<Vec<PartReport>> {
+    let (next, has_failed) = (AtomicUsize::new(0), AtomicBool::new(false));
     let work = || {
         let mut done = Vec::new();
         while !has_failed.load(Relaxed) {
             let at = next.fetch_add(1, Relaxed);
-            let Some((export, fingerprint)) = files.get(at) else { break };
-            // The time also tells one file's rows from another's.
-            let report = Load::new(job, export, fingerprint, began_ms + at as i64).run();
+            let Some((part, channel)) = parts.get(at) else { break };
+            let report = Load::new(job, part, channel.clone(), began_ms + at as i64).run();
             has_failed.fetch_or(report.is_err(), Relaxed);
             done.push((at, report));
         }
         done
     };
-    let workers = job.target.settings.tuning.workers.min(MAX_FILES_AT_ONCE).min(files.len());
+    let workers = match parts {
+        [(Part::File(_), _), ..] => {
+            job.target.settings.tuning.workers.min(MAX_FILES_AT_ONCE).min(parts.len())
+        }
+        _ => parts.len(),
+    };
     let mut done: Vec<_> = std::thread::scope(|scope| {
         let threads: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
         let joined = threads.into_iter().map(|thread| thread.join());

@@ -27,6 +27,10 @@ impl Letter {
         self.payload.is_some()
     }
 
+    pub(crate) fn is_on_topic(&self) -> bool {
+        matches!(self.payload, Some(Kept::OnTopic { .. }))
+    }
+
     pub(super) fn record(
         &self,
         key: Option<Vec<u8>>,

@@ -8,3 +8,4 @@ mod store;
 pub use letter::Letter;
 pub use replay::{Outcome, replay};
 pub use store::list;
+pub(crate) use store::{Store, pages};

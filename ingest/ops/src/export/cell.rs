@@ -5,7 +5,7 @@ use snowsink_decode::rows::text::write_variant;
 use snowsink_decode::rows::{Kind, Value};
 
 /// A [`Value`] as the file has it, or the owned form of one that had to be written anew.
-pub(super) enum Cell<'a> {
+pub(crate) enum Cell<'a> {
     Value(Value<'a>),
     Text(String),
     /// JSON, and whether it is exact.

@@ -11,7 +11,7 @@ use crate::error::Error;
 /// What is wrong in a file. Each caller adds what it knows of the place.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Problem(pub String);
+pub(crate) struct Problem(pub String);
 
 impl Problem {
     pub fn in_file(self, file: &Path) -> Error {

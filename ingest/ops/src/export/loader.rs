@@ -14,12 +14,24 @@ const MAX_REPORTED_ROWS: u64 = 20;
 /// Pushes a file's next rows to the loader. False at the end. An error names the place and the fix.
 pub(super) type ReadMore<'a> = Box<dyn FnMut(&mut Loader) -> Result<bool, Problem> + Send + 'a>;
 
-pub struct ExportBatch {
+pub(crate) struct ExportBatch {
     pub batch: Batch,
     /// The number of the first row that is still unread.
     pub next_row: u64,
     /// Rows that could not be loaded, under `--lenient`.
     pub skipped: u64,
+    /// From a database: each row's key, with a space after it.
+    pub keys: String,
+}
+
+/// Takes a batch, and says whether to go on.
+pub(crate) type Emit<'a> = dyn FnMut(ExportBatch) -> bool + 'a;
+
+/// Where reading goes on.
+#[derive(Default)]
+pub(crate) struct Place {
+    pub row: u64,
+    pub bookmark: Option<String>,
 }
 
 /// A column of the file that is loaded.
@@ -31,7 +43,7 @@ pub(super) struct Loaded {
     pub is_undecoded: bool,
 }
 
-pub(super) struct Loader {
+pub(crate) struct Loader {
     decoder: RowDecoder,
     lenient: bool,
     pub next_row: u64,
@@ -49,9 +61,13 @@ impl Loader {
         lenient: bool,
         first_row: u64,
     ) -> Result<Self, Problem> {
-        let Destination { options, columns, key, began_ms } = destination;
+        let Destination { options, columns, key, began_ms, is_whole_copy } = destination;
+        let mut decoder = RowDecoder::new(options, columns, key, fields, PARTITION, *began_ms)?;
+        if *is_whole_copy {
+            decoder.mark_as_whole_copy();
+        }
         Ok(Self {
-            decoder: RowDecoder::new(options, columns, key, fields, PARTITION, *began_ms)?,
+            decoder,
             lenient,
             next_row: first_row,
             batch_start: first_row,
@@ -88,7 +104,7 @@ impl Loader {
 
     /// Rescues a value that cannot be read, or fails. `place` names its row.
     #[cold]
-    pub fn rescue(
+    pub(super) fn rescue(
         &self,
         place: &str,
         column: &Loaded,
@@ -107,17 +123,31 @@ impl Loader {
     }
 
     /// About `bytes` of changelog rows. Skipped and filtered rows can leave a batch empty.
-    pub fn next_batch(
+    pub(super) fn next_batch(
         &mut self,
         read: &mut ReadMore<'_>,
         bytes: usize,
     ) -> Result<Option<ExportBatch>, Problem> {
-        while self.decoder.bytes() < bytes && read(self)? {}
+        while self.bytes() < bytes && read(self)? {}
+        Ok(self.finish())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.decoder.bytes()
+    }
+
+    /// `None` if no row has been read since the last batch.
+    pub fn finish(&mut self) -> Option<ExportBatch> {
         if std::mem::replace(&mut self.batch_start, self.next_row) == self.next_row {
-            return Ok(None);
+            return None;
         }
         let mut batch = self.decoder.finish();
         batch.warnings.append(&mut self.warnings);
-        Ok(Some(ExportBatch { batch, next_row: self.next_row, skipped: std::mem::take(&mut self.skipped) }))
+        Some(ExportBatch {
+            batch,
+            next_row: self.next_row,
+            skipped: std::mem::take(&mut self.skipped),
+            keys: String::new(),
+        })
     }
 }

@@ -26,9 +26,10 @@ use snowsink_tables::Ddl;
 use tempfile::NamedTempFile;
 use twox_hash::XxHash3_128;
 
+pub(crate) use self::cell::Cell;
 use self::csv::CsvFormat;
 use self::error::Problem;
-pub use self::loader::ExportBatch;
+pub(crate) use self::loader::{Emit, ExportBatch, Loader, Place};
 pub use self::options::{Destination, ExportOptions};
 use self::parquet::Parquet;
 use crate::error::{Error, Result};
@@ -54,7 +55,7 @@ pub async fn destination(ddl: &Ddl, route: &Route) -> Result<Destination> {
         Some(latest) if latest.key == [meta::HASH] => Key::Hash,
         Some(latest) => Key::Columns(latest.key),
     };
-    Ok(Destination { options: route.decode.clone(), columns, key, began_ms: None })
+    Ok(Destination { options: route.decode.clone(), columns, key, ..Destination::default() })
 }
 
 fn state_of(path: &Path) -> io::Result<(u64, Option<SystemTime>)> {
@@ -102,6 +103,13 @@ impl Export {
                 len => hasher.write(&buffer[..len]),
             }
         }
+    }
+
+    /// When the file was begun, as far as its times tell. `None` for standard input.
+    pub fn written_ms(&self) -> Option<i64> {
+        let metadata = std::fs::metadata(&self.name).ok().filter(|_| self.copy.is_none())?;
+        let earliest = [metadata.created(), metadata.modified()].into_iter().flatten().min()?;
+        Some(jiff::Timestamp::try_from(earliest).ok()?.as_millisecond())
     }
 
     pub fn rows(&self) -> u64 {

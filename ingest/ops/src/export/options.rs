@@ -14,6 +14,8 @@ pub struct Destination {
     pub key: Key,
     /// When the load began: the rows' `__POPSINK_TS_MS`.
     pub began_ms: Option<i64>,
+    /// Whether the rows are a resync's, for a table without a key.
+    pub is_whole_copy: bool,
 }
 
 // What the user says where a file cannot tell.

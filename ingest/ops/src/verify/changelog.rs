@@ -120,6 +120,11 @@ fn checks_of<'a>(
     };
     let epoch = told.or(last_offsets.keys().map(|(_, epoch)| *epoch).max()).unwrap_or(0);
 
+    let compacted = match (&rows, runtime.block_on(ddl.compacted_before_ms(spec))?) {
+        (Some(rows), Some(ms)) => runtime.block_on(rows.last_offsets_before(ms))?,
+        _ => LastOffsets::new(),
+    };
+
     let known: &[Column] = columns.as_deref().unwrap_or_default();
     let mut checks = Vec::new();
     for (partition, position) in
@@ -139,6 +144,7 @@ fn checks_of<'a>(
             range: range.of(partition),
             epoch,
             committed: committed.into_iter().map(|offset| offset.max(passed)).collect(),
+            compacted_below: compacted.get(&(partition.at.partition, epoch)).copied().unwrap_or(0),
             rows: rows.clone(),
             records: RecordDecoder::new(&settings.registry, runtime, &route, &partition.at, epoch, known),
             fields: Fields::new(known, &route.decode),
@@ -168,6 +174,8 @@ struct PartitionCheck<'a> {
     range: Range<i64>,
     epoch: u32,
     committed: Vec<i64>,
+    /// A compaction keeps the last of the rows that it could delete.
+    compacted_below: i64,
     /// `None` when there is no changelog.
     rows: Option<TopicRows>,
     records: RecordDecoder,
@@ -291,6 +299,15 @@ impl PartitionCheck<'_> {
 
     fn judge(&mut self, offset: i64, found: Offset, is_dead_letter: bool, comparison: &mut Comparison) {
         let Offset { in_source, is_committed, is_tombstone, problem, mut expected, mut stored, .. } = found;
+        if stored.iter().any(|row| row.get(meta::OP).is_some_and(|op| op == "E")) {
+            return comparison.note("record(s) erased", 1);
+        }
+        if offset < self.compacted_below && stored.len() < expected.len() && !is_dead_letter {
+            expected.retain(|row| stored.iter().any(|kept| is_delete(kept) == is_delete(row)));
+            if stored.is_empty() {
+                return comparison.note("record(s) compacted away", 1);
+            }
+        }
         let is_absent = stored.is_empty() && !is_dead_letter;
         if is_absent && is_committed && problem.is_none() {
             let (first, _, records) = self.missing.unwrap_or((offset, offset, 0));

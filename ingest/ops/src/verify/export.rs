@@ -1,9 +1,9 @@
-//! The current state against an export of the source. Memory holds 17 bytes for each of the export's rows:
+//! The current state against an export of the source, or the source itself.
+//! Memory holds 17 bytes for each of the export's rows:
 //! digests of its key and its values, and what became of it. A second reading describes those that differ.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
 
 use indicatif::HumanCount;
 use snowsink_decode::meta::{self, HASH};
@@ -11,13 +11,15 @@ use snowsink_engine::Route;
 use snowsink_tables::Keyless;
 use snowsink_tables::queries::current;
 
+use super::Options;
 use super::report::Report;
 use super::values::{Fields, Row, contrast, identify, is_delete, offset_of};
+use crate::database::SourceTable;
 use crate::deployment::Deployment;
 use crate::error::{Result, refuse};
-use crate::export::{Destination, Export, ExportOptions, destination};
+use crate::export::{Destination, Export, Place, destination};
+use crate::part::Part;
 
-const NAME: &str = "export = current state";
 const BATCH_BYTES: usize = 2 << 20;
 const COUNT: &str = "__COUNT";
 
@@ -54,7 +56,7 @@ impl Projection<'_> {
 }
 
 struct Reading<'a> {
-    exports: Vec<Export>,
+    exports: Vec<Part<'a>>,
     destination: Destination,
     fields: Fields,
     projection: Projection<'a>,
@@ -62,11 +64,10 @@ struct Reading<'a> {
 
 impl Reading<'_> {
     /// Returns the number of rows that were skipped.
-    fn each(&mut self, mut visit: impl FnMut(&Export, i64, Row, (u64, u64))) -> Result<u64> {
+    fn each(&mut self, mut visit: impl FnMut(&Part<'_>, i64, Row, (u64, u64))) -> Result<u64> {
         let mut skipped = 0;
         for export in &self.exports {
-            for next in export.read(0, &self.destination, BATCH_BYTES)? {
-                let next = next?;
+            export.read(&Place::default(), &self.destination, BATCH_BYTES, &mut |next| {
                 skipped += next.skipped;
                 self.projection
                     .fields
@@ -76,7 +77,8 @@ impl Reading<'_> {
                     let digests = self.projection.apply(&mut row);
                     visit(export, number, row, digests);
                 }
-            }
+                true
+            })?;
         }
         Ok(skipped)
     }
@@ -85,20 +87,29 @@ impl Reading<'_> {
 pub fn compare_export(
     deployment: &Deployment,
     route: &Route,
-    files: &[PathBuf],
-    options: &ExportOptions,
+    options: &Options,
     report: &mut Report,
 ) -> Result<()> {
     let (Deployment { ddl, sql, runtime, .. }, spec) = (deployment, &route.spec);
     let Some(latest) = runtime.block_on(ddl.latest(spec))? else {
         refuse!("{} has no rows yet", spec.changelog())
     };
-    let destination = runtime.block_on(destination(ddl, route))?;
-    let exports = files.iter().map(|file| Export::open(file, &destination, options));
-    let exports: Vec<_> = exports.collect::<Result<_>>()?;
-    exports
-        .iter()
-        .for_each(|export| export.warnings().iter().for_each(|it| tracing::warn!("{}", export.error(it))));
+    let mut destination = runtime.block_on(destination(ddl, route))?;
+    let open = |url| SourceTable::open(deployment, route, &url, &options.database, &mut destination);
+    let table = options.url()?.map(open).transpose()?;
+    let open = |file: &std::path::PathBuf| {
+        let export = Export::open(file, &destination, &options.export)?;
+        export.warnings().iter().for_each(|it| tracing::warn!("{}", export.error(it)));
+        Ok(Part::File(export))
+    };
+    let (exports, name, copy) = match &table {
+        Some(table) => {
+            (Part::of_table(table, &table.one_range()), "database = current state", "the database")
+        }
+        None => {
+            (options.against.iter().map(open).collect::<Result<_>>()?, "export = current state", "the export")
+        }
+    };
     let (key, fields) = (latest.key.as_slice(), Fields::new(&destination.columns, &route.decode));
     let mut reading =
         Reading { exports, destination, fields, projection: Projection { key, fields: HashSet::new() } };
@@ -106,7 +117,7 @@ pub fn compare_export(
     let mut digests = Vec::new();
     let skipped = reading.each(|_, _, _, of_row| digests.push(of_row))?;
     digests.sort_unstable();
-    let comparison = report.of(&spec.table, NAME);
+    let comparison = report.of(&spec.table, name);
     comparison.rows = digests.len() as u64;
     if skipped > 0 {
         comparison.note("row(s) of the export skipped", skipped);
@@ -134,7 +145,7 @@ pub fn compare_export(
             let (of_key, of_values) = reading.projection.apply(&mut row);
             let mut places = places_of(of_key);
             if places.is_empty() {
-                comparison.differ(1, || format!("the row {} is not in the export", identify(&row, key)));
+                comparison.differ(1, || format!("the row {} is not in {copy}", identify(&row, key)));
             } else if has_copies {
                 // Each copy in the table stands for one in the export, and they are taken from the front.
                 let taken = outcomes[places.clone()].partition_point(|outcome| *outcome != Outcome::Unseen);
@@ -149,10 +160,7 @@ pub fn compare_export(
             } else if let Some(copies) = copies.filter(|copies| *copies != places.len()) {
                 let exported = HumanCount(places.len() as u64);
                 comparison.differ(1, || {
-                    format!(
-                        "the row {} has {COUNT} {copies}, and the export has {exported}",
-                        identify(&row, key)
-                    )
+                    format!("the row {} has {COUNT} {copies}, and {copy} has {exported}", identify(&row, key))
                 });
             }
             for at in places {
@@ -167,8 +175,7 @@ pub fn compare_export(
     let (mut unshown, mut seen) = (0, HashMap::new());
     if outcomes.iter().any(|outcome| *outcome != Outcome::Matched) {
         reading.each(|export, number, row, of_row| {
-            let place =
-                || format!("the row {} ({} row {number})", identify(&row, key), export.name.display());
+            let place = || format!("the row {} ({export} row {number})", identify(&row, key));
             let mut places = places_of(of_row.0);
             let at = match has_copies {
                 true => places.nth(*seen.entry(of_row.0).and_modify(|copies| *copies += 1).or_insert(0)),
@@ -178,7 +185,7 @@ pub fn compare_export(
                 (Some(Outcome::Matched), _) => {}
                 (Some(Outcome::Differs), None) => unshown += 1,
                 (Some(Outcome::Differs), Some(stored)) => comparison.differ(1, || {
-                    format!("{} differs: {}", place(), contrast([stored, &row], ["the table", "the export"]))
+                    format!("{} differs: {}", place(), contrast([stored, &row], ["the table", copy]))
                 }),
                 _ => comparison.differ(1, || format!("{} is missing from the table", place())),
             }

@@ -16,7 +16,8 @@ use snowsink_engine::source::Topics;
 use self::changelog::{OffsetRange, compare_changelogs};
 pub use self::report::Comparison;
 use self::report::{Listener, Report};
-pub(crate) use self::values::epoch_nanos;
+pub(crate) use self::values::{Fields, epoch_nanos};
+use crate::database::{DatabaseOptions, DatabaseUrl};
 use crate::deployment::Deployment;
 use crate::error::{Error, Result, refuse};
 use crate::export::ExportOptions;
@@ -29,8 +30,8 @@ pub struct Options {
     tables: Vec<String>,
     #[command(flatten)]
     pub range: OffsetRange,
-    /// Compare the current state with this export of the source table, Parquet or CSV.
-    #[arg(long, value_name = "FILE", num_args = 1..)]
+    /// Compare the current state with this export of the source table, Parquet or CSV, or with the database at this URL.
+    #[arg(long, value_name = "FILE|URL", num_args = 1..)]
     pub against: Vec<PathBuf>,
     /// Leave out a comparison.
     #[arg(long, value_enum, value_name = "PART")]
@@ -43,6 +44,19 @@ pub struct Options {
     show: usize,
     #[command(flatten)]
     export: ExportOptions,
+    #[command(flatten)]
+    database: DatabaseOptions,
+}
+
+impl Options {
+    /// The database that `--against` names, if it names no files.
+    pub fn url(&self) -> Result<Option<DatabaseUrl>> {
+        let urls = self.against.iter().filter_map(|path| path.to_str().filter(|text| text.contains("://")));
+        match (urls.map(DatabaseUrl::parse).next(), self.against.len()) {
+            (Some(_), 2..) => Err(Error::Usage("`--against` takes files, or one URL".into())),
+            (url, _) => url.transpose(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -93,7 +107,7 @@ pub fn run(
             current::compare_current(deployment, &route.spec, !options.no_refresh, &mut report)?;
         }
         if !options.against.is_empty() {
-            export::compare_export(deployment, route, &options.against, &options.export, &mut report)?;
+            export::compare_export(deployment, route, options, &mut report)?;
         }
     }
     if report.comparisons.is_empty() {

@@ -121,9 +121,19 @@ impl TopicRows {
     }
 
     pub async fn last_offsets(&self) -> Result<LastOffsets, Error> {
+        self.last_offsets_where("").await
+    }
+
+    /// Among the rows that landed before this time.
+    pub async fn last_offsets_before(&self, landed_ms: i64) -> Result<LastOffsets, Error> {
+        self.last_offsets_where(&format!("AND COALESCE(__SNOWFLAKE_TS_MS, 0) < {landed_ms} ")).await
+    }
+
+    async fn last_offsets_where(&self, condition: &str) -> Result<LastOffsets, Error> {
         let keys = if self.has_epochs { format!("__PARTITION, {EPOCH}") } else { "__PARTITION".into() };
-        let rows =
-            self.select(&format!("MAX(__OFFSET), {keys}"), ">= 0", &format!("GROUP BY {keys}")).await?;
+        let rows = self
+            .select(&format!("MAX(__OFFSET), {keys}"), ">= 0", &format!("{condition}GROUP BY {keys}"))
+            .await?;
         let mut last = LastOffsets::new();
         for row in &rows.data {
             let (Some(offset), Some(partition)) = (cell(row, 0), cell(row, 1)) else { continue };

@@ -32,6 +32,9 @@ pub const COLUMNS: [(&str, &str); 14] = [
     (meta::SNOWFLAKE_TS_MS, "NUMBER(38,0)"),
 ];
 
+/// A stored format: the `REASON` of a letter whose record was erased. It is never replayed.
+const ERASED: &str = "'erased'";
+
 pub fn pipe_of(table: &ObjectName) -> ObjectName {
     table.sibling(format!("{}_STREAMING", table.name))
 }
@@ -110,7 +113,33 @@ impl DeadLetterTable<'_> {
     pub async fn list(&self, sink: &str) -> Result<Rows, Error> {
         let columns =
             "__TOPIC, __PARTITION, __EPOCH, __OFFSET, REASON, RECORD_TS_MS, HAS_PAYLOAD, FORMAT_VERSION";
-        self.select(columns, Scope::Sink(sink), "").await
+        self.select(columns, Scope::Sink(sink), &format!(" AND REASON IS DISTINCT FROM {ERASED}")).await
+    }
+
+    /// Removes all but the place of these dead letters, whichever sink wrote them.
+    pub async fn erase(&self, topic: &str, partition: i32, epoch: u32, offsets: &[i64]) -> Result<(), Error> {
+        self.blank(ERASED, topic, &fetch::at_offsets(partition, epoch, offsets)).await
+    }
+
+    /// The same, but they can still be replayed from the source.
+    pub async fn drop_payloads(
+        &self,
+        topic: &str,
+        partition: i32,
+        epoch: u32,
+        offsets: &[i64],
+    ) -> Result<(), Error> {
+        self.blank("REASON", topic, &fetch::at_offsets(partition, epoch, offsets)).await
+    }
+
+    async fn blank(&self, reason: &str, topic: &str, records: &str) -> Result<(), Error> {
+        let statement = format!(
+            "UPDATE {} SET REASON = {reason}, HAS_PAYLOAD = FALSE, RECORD_KEY = NULL, RECORD_VALUE = NULL, \
+             RECORD_HEADERS = NULL WHERE __TOPIC = {} AND {records}",
+            self.table,
+            literal(topic),
+        );
+        fetch::rows_if_any(self.sql, &statement).await.map(drop)
     }
 
     /// The key, value and headers of those of these dead letters that have kept them.

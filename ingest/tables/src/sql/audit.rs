@@ -131,6 +131,8 @@ impl Model<'_> {
             ("late changes", rules.late_changes, count(&format!("{hint} = 'late'"))),
             ("key updates", rules.key_updates, count(&format!("{hint} = 'key_update'"))),
             ("backfills", rules.backfills, count("c.__PARTITION < 0")),
+            ("resyncs", rules.resyncs, count(&format!("{hint} = 'resync'"))),
+            ("erasures", rules.erasures, count("c.__OP = 'E'")),
             (UNHINTED, rules.unhinted_rows, count(&format!("{} IS NULL", self.read(meta::SCHEMA_ID)))),
             (
                 "scattered keys",

@@ -40,9 +40,14 @@ impl Model<'_> {
 
     /// The whole changelog, with truncated rows marked.
     pub(super) fn all_changes(&self, steps: &mut Steps, which: Truncates) -> String {
+        self.changes_among(steps, &self.spec.changelog().to_string(), which)
+    }
+
+    /// The same for a part of the changelog.
+    pub(super) fn changes_among(&self, steps: &mut Steps, part: &str, which: Truncates) -> String {
         let changelog = self.spec.changelog().to_string();
         let truncates = self.rules.truncates.then(|| self.truncates(steps, &changelog, which));
-        let mut rows = self.changelog_rows(&changelog);
+        let mut rows = self.changelog_rows(part);
         if self.ranks() && self.identities.iter().any(|identity| identity.matching != Matching::Newest) {
             rows = format!("SELECT * FROM {} AS r\nQUALIFY {}", subquery(&rows), self.is_first_of_record());
         }

@@ -31,6 +31,13 @@ impl Model<'_> {
 
     fn merge(&self, table: &str, changes: &str) -> String {
         let source = if self.is_plain() { self.last_rows(changes) } else { self.outcomes(table, changes) };
+        let (source, erase) = match self.rules.erasures {
+            true => (
+                self.with_erased_rows(&source, table, changes),
+                "WHEN MATCHED AND s.__sink_erased THEN DELETE\n",
+            ),
+            false => (source, ""),
+        };
         let identity = self.identity();
         let same_row = match self.has_copies() {
             true => all_equal(self.record_of("t"), self.record_of("s")),
@@ -61,7 +68,7 @@ impl Model<'_> {
         };
         format!(
             "MERGE INTO {table} AS t USING {} AS s ON {same_row}\n\
-             {delete}WHEN MATCHED THEN UPDATE SET {}\n\
+             {erase}{delete}WHEN MATCHED THEN UPDATE SET {}\n\
              WHEN NOT MATCHED{if_alive} THEN INSERT ({})\n  VALUES ({})",
             subquery(&source),
             list(updates),
@@ -93,7 +100,7 @@ impl Model<'_> {
         }
         let touched = self.with_stored_rows(steps, &fresh, &stored, truncating.as_deref());
         let latest = match self.rereads() {
-            true => self.with_disputes(steps, [&fresh, &touched], &stored, truncates.as_ref()),
+            true => self.with_disputes(steps, [changes, &fresh, &touched], &stored, truncates.as_ref()),
             false => self.in_arrival_order(steps, touched, truncates.as_ref()),
         };
         // With soft deletes the newest metadata may be a new row's, and the values a stored one's.
@@ -178,16 +185,20 @@ impl Model<'_> {
         }
     }
 
-    /// `touched` are the `fresh` rows and some of `T`.
+    /// `fresh` are the new `changes` in the form, and `touched` are those and some rows of `T`.
     fn with_disputes(
         &self,
         steps: &mut Steps,
-        [fresh, touched]: [&str; 2],
+        [changes, fresh, touched]: [&str; 3],
         stored: &str,
         truncates: Option<&TruncateList>,
     ) -> String {
         let identity = self.identity();
-        let keys = self.disputed_keys(steps, fresh, touched, stored);
+        let mut keys = self.disputed_keys(steps, fresh, touched, stored);
+        if let Some(truncates) = truncates.filter(|_| self.rules.resyncs) {
+            let resynced = self.resynced_keys(steps, [changes, fresh, stored], truncates);
+            keys = steps.add("suspects", format!("SELECT * FROM {keys}\nUNION ALL\n{resynced}"));
+        }
         // Rows cannot be followed from one key to another, so after a change of key any dispute concerns them all.
         let (columns, is_disputed) = match self.has_changed_key() {
             true => ("", "TRUE".into()),

@@ -54,6 +54,7 @@ impl<'a> Model<'a> {
         };
         let fields = fields.of(changelog, &migrations);
         doubts.extend(source.traits.doubts.clone());
+        doubts.extend(source.plain_text_doubts(&spec.masked));
         // A backfill counts even if it came first, unless it may have been another topic's.
         let is_backfilled = !source.shared && source.cleared.contains_key(Doubt::ExpiredBeginning.cause());
         let is_made_up_for = |ms: &i64| is_backfilled || source.traits.snapshot_ended_ms > Some(*ms);
@@ -286,6 +287,8 @@ pub(super) struct Rules {
     pub late_changes: bool,
     pub key_updates: bool,
     pub backfills: bool,
+    pub resyncs: bool,
+    pub erasures: bool,
     /// Some rows have no hints, and their offsets may not order them.
     pub unhinted_rows: bool,
     /// A key can have changes in several partitions or topics.
@@ -320,10 +323,12 @@ impl Rules {
         });
         let placeholders: Vec<_> = placeholders.map(|(at, _)| at).collect();
         Self {
-            truncates: traits.truncates || unknown,
+            truncates: traits.truncates || traits.resyncs || unknown,
             late_changes: traits.late_changes,
             key_updates: traits.key_updates,
-            backfills: traits.backfills || unknown,
+            backfills: traits.backfills || traits.resyncs || unknown,
+            resyncs: traits.resyncs,
+            erasures: traits.erasures,
             unhinted_rows: unknown || source.unhinted_rows == Some(UnhintedRows::OutOfOrder),
             scattered_keys: source.shared || unknown || (keys_move && traits.several_partitions),
             racing_channels: keys_move && model.spec.has_several_channels && model.key != Key::Hash,

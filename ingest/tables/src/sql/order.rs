@@ -52,6 +52,8 @@ impl Model<'_> {
 
         let mut order =
             Vec::from_iter(self.has_until().then(|| "IFF(r.__sink_removed IS NULL, 1, 0)".to_owned()));
+        // A copy comes after the changes that it has replaced, though backfilled rows otherwise come first.
+        order.extend(self.rules.resyncs.then(|| "COALESCE(r.__sink_removed, 0)".into()));
         if self.spec.order == Order::SourceTime {
             rows = self.by_time_where_it_agrees(steps, &rows, &key);
             order.push("r.__sink_segment, r.__sink_starts DESC".into());
@@ -72,7 +74,7 @@ impl Model<'_> {
     }
 
     /// What a change and its resend have in common.
-    fn same_change(&self) -> String {
+    pub(super) fn same_change(&self) -> String {
         let topic = if self.source.shared { format!("{}, ", self.topic_of("r")) } else { String::new() };
         format!("{topic}r.__sink_time, r.__SOURCE_POS, r.__SOURCE_SEQ, r.__OP = 'R'")
     }
@@ -175,16 +177,24 @@ impl Model<'_> {
     /// An export has the rows that an earlier one had, and those that the stream brought before it.
     fn without_backfilled_twice(&self, steps: &mut Steps, input: &str, key: &str) -> String {
         let same = format!("PARTITION BY {key}, r.__HASH");
-        let loaded =
-            format!("MAX(IFF(r.__PARTITION < 0, r.__POPSINK_TS_MS, NULL)) OVER ({same}) AS __sink_loaded");
-        let rows = steps.extend("loaded", input, &[loaded]);
+        let (mut input, mut is_export, mut is_counted) =
+            (input.to_owned(), "r.__PARTITION < 0".to_owned(), "r.__PARTITION >= 0".to_owned());
+        if self.rules.resyncs {
+            // A resync's copy is exact, so its rows count as streamed ones do.
+            input = self.without_unfinished_copies(steps, &input);
+            is_export += " AND r.__SOURCE_POS IS NULL";
+            is_counted = format!("NOT ({is_export})");
+        }
+        let loaded = format!("MAX(IFF({is_export}, r.__POPSINK_TS_MS, NULL)) OVER ({same}) AS __sink_loaded");
+        let rows = steps.extend("loaded", &input, &[loaded]);
         // The files of one backfill begin a millisecond apart.
         let is_latest = format!("r.__POPSINK_TS_MS > r.__sink_loaded - {RESTART_GAP_MS}");
         let is_live = if self.has_until() { " AND r.__sink_until IS NULL" } else { "" };
+        let exports_first = if self.rules.resyncs { "r.__SOURCE_POS NULLS FIRST, " } else { "" };
         let is_new = format!(
-            "r.__PARTITION >= 0 OR r.__sink_loaded IS NULL OR {is_latest}\n  \
-             AND ROW_NUMBER() OVER ({same} ORDER BY r.__PARTITION, r.__POPSINK_TS_MS DESC, r.__OFFSET)\n    \
-               > SUM(IFF(r.__PARTITION >= 0 AND r.__OP <> 'D' AND r.__sink_time <= r.__sink_loaded{is_live}, 1, 0))\n      \
+            "{is_counted} OR r.__sink_loaded IS NULL OR {is_latest}\n  \
+             AND ROW_NUMBER() OVER ({same} ORDER BY r.__PARTITION, {exports_first}r.__POPSINK_TS_MS DESC, r.__OFFSET)\n    \
+               > SUM(IFF({is_counted} AND r.__OP <> 'D' AND r.__sink_time <= r.__sink_loaded{is_live}, 1, 0))\n      \
                  OVER ({same})"
         );
         steps.qualify("once", &rows, &is_new)

@@ -110,7 +110,11 @@ impl Model<'_> {
     pub(super) fn changelog_rows(&self, rows: &str) -> String {
         let helpers = self.helpers().into_iter().map(|(name, value, _)| aliased(value, &name));
         let (values, rows) = (self.values_of(self.fields.iter()), self.changes(rows));
-        format!("SELECT {values},\n  {}\nFROM {rows}\nWHERE c.__OP <> 'T'", lines(helpers))
+        format!(
+            "SELECT {values},\n  {}\nFROM {rows}\nWHERE c.__OP <> 'T'{}",
+            lines(helpers),
+            self.and_not_erased()
+        )
     }
 
     /// A query for the changelog's rows with only what identifies and places them.
@@ -119,7 +123,15 @@ impl Model<'_> {
         let values = self.values_of(self.fields.iter().filter(|field| columns.contains(&field.quoted())));
         let helpers = self.helpers().into_iter().take(2).map(|(name, value, _)| aliased(value, &name));
         let rows = self.changes(&self.spec.changelog().to_string());
-        format!("SELECT {values},\n  {}\nFROM {rows}\nWHERE {condition}", lines(helpers))
+        format!(
+            "SELECT {values},\n  {}\nFROM {rows}\nWHERE {condition}{}",
+            lines(helpers),
+            self.and_not_erased()
+        )
+    }
+
+    fn and_not_erased(&self) -> &'static str {
+        if self.rules.erasures { " AND c.__OP <> 'E'" } else { "" }
     }
 
     /// A query for the rows of `T` in the form.

@@ -1,4 +1,5 @@
-//! Which rows a truncate has removed. A full snapshot of a table without a key counts as one.
+//! Which rows a truncate has removed. A full snapshot of a table without a key counts as one, and so does the marker
+//! of a resync.
 
 use snowsink_model::{Key, meta};
 
@@ -45,9 +46,15 @@ impl Model<'_> {
         let hint = self.read(meta::ORDER_HINT);
         let columns = [meta::OP, meta::TOPIC, meta::PARTITION, meta::SOURCE_POS, meta::ORDER_HINT];
         let columns = columns.into_iter().chain([meta::POPSINK_TS_MS, meta::SNOWFLAKE_TS_MS]);
+        let columns = Vec::from_iter(columns.chain(self.rules.resyncs.then_some(meta::SOURCE_SEQ)));
+        let value = |name: &str| match name {
+            // The first row of a snapshot still empties the table after its values have gone.
+            meta::OP if self.rules.erasures => "IFF(c.__OP = 'E', 'R', c.__OP)".into(),
+            _ => self.read(name),
+        };
         let sql = format!(
             "SELECT {},\n  COALESCE(c.__SOURCE_TS_MS, 0) AS __sink_time, {} AS __sink_place\nFROM {rows} AS c\nWHERE {}",
-            list(columns.map(|name| aliased(self.read(name), name))),
+            list(columns.iter().map(|name| aliased(value(name), name))),
             place(&self.read(meta::EPOCH)),
             self.is_truncate("c", &hint),
         );
@@ -56,7 +63,8 @@ impl Model<'_> {
             // One that was sent again removes nothing that came in between.
             let same = format!("{}, r.__sink_time, r.__SOURCE_POS, r.__OP", self.topic_of("r"));
             let first = is_first(&same, "r.__POPSINK_TS_MS, r.__sink_place");
-            let is_original = format!("r.__SOURCE_POS IS NULL OR r.__OP = 'R' OR {first}");
+            let marker = if self.rules.resyncs { " OR r.__ORDER_HINT = 'resync'" } else { "" };
+            let is_original = format!("r.__SOURCE_POS IS NULL OR r.__OP = 'R'{marker} OR {first}");
             step = steps.qualify("truncates", &step, &is_original);
         }
         let is_one_row = which == Truncates::Last && self.is_truncated() == BY_PLACE;
@@ -64,8 +72,16 @@ impl Model<'_> {
             let last = "MAX(r.__sink_place) AS __sink_place, MAX(r.__sink_time) AS __sink_time";
             step = steps.add("truncates", format!("SELECT {last} FROM {step} AS r"));
         } else if which == Truncates::Last {
-            let alike = format!("{}, r.__OP, r.__ORDER_HINT", list(self.partition_of("r")));
-            step = steps.qualify("truncates", &step, &is_first(&alike, "r.__sink_place DESC"));
+            let mut alike = format!("{}, r.__OP, r.__ORDER_HINT", list(self.partition_of("r")));
+            let mut newest = "r.__sink_place DESC".to_owned();
+            if self.rules.resyncs {
+                alike += ", IFF(r.__PARTITION < 0, r.__SOURCE_SEQ, 0)";
+                newest.insert_str(0, "IFF(r.__PARTITION < 0, r.__POPSINK_TS_MS, 0) DESC, ");
+            }
+            step = steps.qualify("truncates", &step, &is_first(&alike, &newest));
+        }
+        if self.rules.resyncs {
+            step = self.around_copies(steps, &step, &columns);
         }
         TruncateList { step, is_one_row }
     }
@@ -106,6 +122,9 @@ impl Model<'_> {
     pub(super) fn is_truncated(&self) -> String {
         let is_elsewhere = self.source.traits.several_partitions || self.is_unsurveyed();
         let (row, truncate, mut cases) = (Clocks::of("r"), Clocks::of("t"), Vec::new());
+        if self.rules.resyncs {
+            cases.push(format!("WHEN t.__ORDER_HINT = 'resync' THEN {}", self.is_replaced()));
+        }
         if self.rules.backfills {
             cases.push("WHEN r.__PARTITION < 0 THEN r.__SNOWFLAKE_TS_MS <= t.__SNOWFLAKE_TS_MS".into());
         }
