@@ -84,10 +84,27 @@ class Debezium:
         self._folder = folder
         self._offsets = folder / "connect.offsets"
 
-    def start(self, postgres: Postgres, brokers: str, prefix: str, partitions: int) -> None:
-        """Returns once the snapshot is done and changes are streamed."""
+    def start(self, postgres: Postgres, brokers: str, prefix: str, partitions: int, **settings: object) -> None:
+        """Returns once the snapshot is done and changes are streamed. In the names of `settings`, `_` is `.`."""
+        connector: dict[str, object] = {
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "plugin.name": "pgoutput",
+            "database.hostname": LOOPBACK,
+            "database.port": postgres.port(),
+            "database.user": "postgres",
+            "database.dbname": DATABASE,
+            # By default truncates are left out.
+            "skipped.operations": "none",
+        }
+        connector |= {name.replace("_", "."): value for name, value in settings.items()}
+        self.run(f"postgres:{DEBEZIUM_VERSION}", connector, brokers, prefix, partitions, "Processing messages")
+
+    def run(
+        self, artifact: str, connector: dict[str, object], brokers: str, prefix: str, partitions: int, ready: str
+    ) -> None:
+        """Any of Debezium's connectors, as `name:version`. Returns once its log says `ready`."""
         connect = [f"org.apache.kafka:{name}:{KAFKA_VERSION}" for name in ("connect-runtime", "kafka-clients")]
-        libraries = jars("debezium", [*connect, f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}", LOGGER])
+        libraries = jars("debezium", [*connect, f"io.debezium:debezium-connector-{artifact}", LOGGER])
         worker: dict[str, object] = {
             "bootstrap.servers": brokers,
             "listeners": f"http://{LOOPBACK}:{free_ports([0])[0]}",
@@ -98,16 +115,8 @@ class Debezium:
             # Otherwise a NULL arrives as the column's default.
             "value.converter.replace.null.with.default": "false",
         }
-        connector: dict[str, object] = {
+        connector = connector | {
             "name": prefix,
-            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
-            "plugin.name": "pgoutput",
-            "database.hostname": LOOPBACK,
-            "database.port": postgres.port(),
-            "database.user": "postgres",
-            "database.dbname": DATABASE,
-            # By default truncates are left out.
-            "skipped.operations": "none",
             "topic.prefix": prefix,
             "topic.creation.default.partitions": partitions,
             "topic.creation.default.replication.factor": 1,
@@ -117,13 +126,14 @@ class Debezium:
             write_properties(self._folder / f"{name}.properties", properties)
             for name, properties in [("worker", worker), ("connector", connector)]
         ]
-        self._daemon.start(java(libraries, "org.apache.kafka.connect.cli.ConnectStandalone", *files), self._streams)
+        command = java(libraries, "org.apache.kafka.connect.cli.ConnectStandalone", *files)
+        self._daemon.start(command, lambda: self._has_logged(ready))
 
-    def _streams(self) -> bool:
+    def _has_logged(self, words: str) -> bool:
         log = self._daemon.output()
         if "Task is being killed" in log:
             raise SetupError(f"{log[-4000:]}\nDebezium failed; its log is {self._daemon.log}")
-        return "Processing messages" in log
+        return words in log
 
     def erase(self) -> None:
         self._daemon.stop(grace=0)

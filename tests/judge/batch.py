@@ -125,7 +125,7 @@ def read(target: Target, queries: dict[str, str]) -> dict[str, Reading]:
     done = target.command("sql", "--format", "jsonl", "-", stdin=statement, code=None, timeout=600)
     if done.returncode == 0:
         rows: list[list[Any]] = [[] for _ in names]
-        for line in done.stdout.splitlines():
+        for line in filter(None, done.stdout.split("\n")):
             row = json.loads(line, parse_float=Decimal)
             rows[row["N"]].append(row["R"])
         return dict(zip(names, rows, strict=True))

@@ -1,0 +1,231 @@
+"""`backfill --source`, `resync --source` and `verify --against URL`, on real PostgreSQL and MariaDB."""
+
+import random
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from devenv.live_cdc import Debezium
+from devenv.system import free_ports
+from harness import CorpusSet, Local, mismatches, wait_until
+from harness.databases import MariadbSource, PostgresSource, source_rows, write_certificate
+from harness.rig import DYNAMIC, QUICK
+from judge.batch import read
+
+CORPUS = {"postgresql": "pg-types-keep-nulls", "mariadb": "mariadb-shop"}
+# The rows in which Debezium sends something else than the database holds, which a copy does not imitate.
+WRONG_IN_THE_STREAM = {
+    # A null among enums or a NaN among numerics nulls the array, and a negative scale is read as 2046.
+    "postgresql": {"ARRAYS": {3, 4, 103, 104}, "UNUSUAL": {1, 101}},
+    # Unsigned numbers wrap, the year 0 is 1900 or 2000, and the log has a zero TIMESTAMP as 1970.
+    "mariadb": {"TYPES": {2, 3, 4, 102, 103, 104}, "TIMES": {102}},
+}
+SEQUENCE = {"postgresql": "generate_series(1, {}) AS seq", "mariadb": "seq_1_to_{}"}
+FAST = [QUICK, DYNAMIC]
+
+
+@pytest.fixture(scope="module", params=[PostgresSource, MariadbSource], ids=lambda kind: kind.name)
+def source(request, tmp_path_factory):
+    source = request.param(tmp_path_factory.mktemp("source"))
+    try:
+        source.start()
+        yield source
+    finally:
+        source.server.erase()
+
+
+def copy(target, command, source, table, *flags, config=FAST, **how):
+    return target.command(command, "--table", table, "--source", source.url(), "--yes", *flags, config=config, **how)
+
+
+def test_the_corpus_gives_the_values_and_hashes_of_the_stream(source, local, tmp_path, processes):
+    corpus, streamed = CorpusSet(CORPUS[source.name]), Local(tmp_path / "streamed", processes)
+    source.execute((corpus.folder / "workload.sql").read_text())
+    streamed.run("--from", corpus.dump)
+    tables = {corpus.target_table(table): table for table in corpus.tables}
+    for name, table in tables.items():
+        copy(local, "backfill", source, name, "--source-table", table)
+    from_stream = read(streamed, {name: f'__HASH AS R FROM "{name}"' for name in tables})
+
+    found = []
+    for name, table in tables.items():
+        rows = local.rows(name)
+        # The copy has this zero TIMESTAMP as null, as Debezium's snapshot has.
+        found += [f"{name}: {it}" for it in mismatches(rows, corpus, table) if not it.startswith("row [102], ts")]
+        others = {row.get("ID") for row in rows if row["__HASH"] not in from_stream[name]}
+        if others != WRONG_IN_THE_STREAM[source.name].get(name, set()):
+            found.append(f"{name}: the hashes differ for {others}")
+    assert not found, "\n".join(found)
+
+    # Into the streamed tables, which the topics name, a copy brings no column and then equals the source.
+    for name in ["NUMBERS", "STRINGS", "TYPED_KEY"] if source.name == "postgresql" else ["TYPES", "CUSTOMERS"]:
+        assert "gains" not in copy(streamed, "resync", source, name).stderr
+        streamed.command("verify", "--table", name, "--against", source.url(), config=FAST)
+
+
+def test_a_killed_backfill_goes_on_in_each_range_and_doubles_no_row(source, emulator, processes):
+    source.execute(f"""
+        CREATE TABLE pairs (name varchar(20), id int, note text, PRIMARY KEY (name, id));
+        INSERT INTO pairs SELECT concat('é''\\? ', seq % 7), seq, concat('note ', seq)
+        FROM {SEQUENCE[source.name].format(4000)};
+    """)
+    emulator.set(commit_delay_ms=20)
+    arguments = ["backfill", "--table", "pairs", "--source", *emulator.options(FAST)]
+    slow = processes.start(*arguments, "--rows-per-second", 400, env={"SNOWSINK_SOURCE": source.url()})
+    slow.wait_until(lambda: emulator.count("PAIRS_APPEND"), "the first rows")
+    slow.kill()
+    assert "had been loaded before" in copy(emulator, "backfill", source, "pairs").stderr
+    [counts] = emulator.sql("SELECT COUNT(*) AS N, COUNT(DISTINCT __POPSINK_TS_MS) AS LOADS FROM PAIRS_APPEND")
+    assert counts == {"N": 4000, "LOADS": 4}
+    assert "\n0 rows into" in copy(emulator, "backfill", source, "pairs").stderr
+
+    verify = ["verify", "--table", "pairs", "--against", source.url()]
+    emulator.command(*verify, config=FAST)
+    source.execute("UPDATE pairs SET note = 'other' WHERE id = 5; DELETE FROM pairs WHERE id = 6")
+    said = emulator.command(*verify, config=FAST, code=1)
+    assert "2 difference(s)" in said.stderr and "is not in the database" in said.stdout
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_an_empty_table_gives_an_empty_table_with_its_columns(source, local, key):
+    table = f"empty{len(key)}"
+    source.execute(f"CREATE TABLE {table} (id int {key}, price decimal(8, 2), day date)")
+    copy(local, "backfill", source, table)
+    assert local.sql(f"SELECT COUNT(ID) + COUNT(PRICE) + COUNT(DAY) AS N FROM {table}") == [{"N": 0}]
+
+
+def test_what_is_wrong_gets_a_clear_error_and_changes_nothing(source, local, tmp_path):
+    source.execute("CREATE TABLE guarded (id int PRIMARY KEY); INSERT INTO guarded VALUES (1)")
+    source.add_user("reader", "s3cret")
+    reader, [closed] = source.url("reader:s3cret"), free_ports([0])
+    stranger = write_certificate(tmp_path / "stranger.pem")
+    cases = [
+        ("guarded", reader, "grant reader"),
+        ("missing", reader, "--source-table"),
+        ("guarded", f"{reader}_2", "shop_2"),
+        ("guarded", f"{source.name}://reader:s3cret@127.0.0.1:{closed}/shop", "check the URL's host"),
+        ("guarded", "oracle://reader:s3cret@127.0.0.1/shop", "postgresql://"),
+        ("guarded", f"{reader}?sslrootcert={stranger}", "certificate verify failed"),
+    ]
+    if source.name == "postgresql":
+        source.execute("""
+            CREATE TABLE hidden (id int PRIMARY KEY); GRANT SELECT ON hidden TO reader;
+            ALTER TABLE hidden ENABLE ROW LEVEL SECURITY
+        """)
+        cases.append(("hidden", reader, "BYPASSRLS"))
+    for table, url, words in cases:
+        done = local.command("backfill", "--table", table, "--source", url, env={"SNOWSINK_LOG": "debug"}, code=None)
+        assert done.returncode and words in done.stderr and "s3cret" not in done.stderr, done.stderr
+    assert local.sql("SHOW TABLES") == []
+    local.command("backfill", "--table", "guarded", "--source", f"{source.url()}?sslrootcert={source.certificate}")
+    assert local.count("GUARDED") == 1
+
+
+COLUMNS = ["id", "name", "price"]
+LIVE = ["keyed", "keyless", "parted"]
+
+
+def create_live_tables(source):
+    columns = "id int NOT NULL, name varchar(20), price decimal(10, 2)"
+    source.execute(f"CREATE TABLE keyed ({columns}, PRIMARY KEY (id)); CREATE TABLE keyless ({columns})")
+    source.execute("CREATE TABLE marks (id int PRIMARY KEY)")
+    parted = f"CREATE TABLE parted ({columns}, PRIMARY KEY (id)) PARTITION BY RANGE (id)"
+    if source.name == "postgresql":
+        source.execute(f"""{parted}; ALTER TABLE keyless REPLICA IDENTITY FULL;
+            CREATE TABLE early PARTITION OF parted FOR VALUES FROM (0) TO (100);
+            CREATE TABLE late PARTITION OF parted DEFAULT""")
+    else:
+        source.execute(f"{parted} (PARTITION early VALUES LESS THAN (100), PARTITION late VALUES LESS THAN MAXVALUE)")
+    fill(source, "keyed", "seq", 2100)
+    fill(source, "keyless", "seq % 40", 600)
+    fill(source, "parted", "seq", 300)
+
+
+def fill(source, table, id_, rows):
+    source.execute(f"INSERT INTO {table} SELECT {id_}, 'first', 1.5 FROM {SEQUENCE[source.name].format(rows)}")
+
+
+def write_until(finished, source, seed):
+    """Each statement is a transaction. Keyless inserts repeat rows that the copy has too."""
+    rng = random.Random(seed)
+
+    def statement():
+        table = rng.choice(LIVE)
+        id_ = rng.randrange(40) if table == "keyless" else rng.randrange(100, 400)
+        values = f"INTO {table} VALUES ({id_}, 'first', 1.5)"
+        insert = f"INSERT {values} ON CONFLICT DO NOTHING" if source.name == "postgresql" else f"INSERT IGNORE {values}"
+        update = f"UPDATE {table} SET price = price + 1, name = 'zoë' WHERE id = {id_}"
+        return rng.choice([insert, insert, update, f"DELETE FROM {table} WHERE id = {id_} AND price > 2"])
+
+    while not finished.wait(0.15):
+        source.execute(";".join(statement() for _ in range(6)))
+
+
+def test_under_writes_and_kills_a_backfill_and_a_resync_each_equal_the_database(
+    source, kafka, emulator, processes, tmp_path
+):
+    create_live_tables(source)
+    emulator.set(commit_delay_ms=20)
+    debezium, config = Debezium(tmp_path), [kafka.config(), *FAST]
+
+    def mark():
+        """Waits until Debezium has sent all, and the sink has it."""
+        count = int(source.execute("SELECT COUNT(*) FROM marks")) + 1
+        source.execute(f"INSERT INTO marks VALUES ({count})")
+        wait_until(lambda: emulator.run("--once", config=config) and emulator.count("MARKS_APPEND") == count, "a mark")
+        emulator.run("--once", config=config)
+
+    def while_written(command):
+        finished, sink = threading.Event(), emulator.start(config=config)
+        with ThreadPoolExecutor() as pool:
+            writer = pool.submit(write_until, finished, source, command)
+            try:
+                for table in ["keyed", "keyless"]:
+                    copied = f"SELECT COUNT(*) AS N FROM {table}_APPEND WHERE __PARTITION < 0"
+                    before = emulator.sql(copied)
+                    arguments = [command, "--table", table, "--source", source.url(), "--yes", *emulator.options(config)]
+                    slow = processes.start(*arguments, "--rows-per-second", 100)
+                    slow.wait_until(lambda copied=copied, before=before: emulator.sql(copied) != before, "copied rows")
+                    slow.kill()
+                for table in LIVE:
+                    copy(emulator, command, source, table, "--rows-per-second", 2000, config=config)
+            finally:
+                finished.set()
+            writer.result()
+        assert sink.stop() == 0
+        mark()
+
+    def differing():
+        emulator.refresh(*map(str.upper, LIVE))
+        tables = {table: emulator.sql(f"SELECT ID, NAME, PRICE FROM {table}") for table in LIVE}
+        rows = {table: (tables[table], source_rows(source, table, COLUMNS)) for table in LIVE}
+        counts = {table: [Counter(tuple(row.values()) for row in side) for side in rows[table]] for table in LIVE}
+        return {table: (got - wanted, wanted - got) for table, (got, wanted) in counts.items() if got != wanted}
+
+    try:
+        source.capture(debezium, kafka.address, kafka.tag)
+        source.execute(";".join(f"UPDATE {table} SET price = 2 WHERE id = 7" for table in LIVE))
+        source.execute("INSERT INTO marks VALUES (1)")
+        topic = f"{kafka.tag}.{source.schema}.marks"
+        wait_until(lambda: topic in kafka.admin.list_topics(timeout=30).topics, "the topics")
+        mark()
+        while_written("backfill")
+        assert differing() == {}
+
+        drop = "DROP TABLE early" if source.name == "postgresql" else "ALTER TABLE parted DROP PARTITION early"
+        source.execute(f"TRUNCATE keyed; TRUNCATE keyless; {drop}")
+        fill(source, "keyed", "seq * 3", 500)
+        fill(source, "keyless", "seq % 50", 400)
+        mark()
+        assert list(differing()) == LIVE
+        while_written("resync")
+        assert differing() == {}
+    finally:
+        debezium.erase()
+    for table in LIVE:
+        emulator.command("compact", "--table", table, "--keep-days", 0, "--yes", config=config)
+    emulator.command("rebuild", *LIVE, config=config)
+    assert differing() == {}
+    emulator.command("verify", config=config)
