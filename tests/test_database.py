@@ -1,6 +1,7 @@
 """`backfill --source`, `resync --source` and `verify --against URL`, on real PostgreSQL and MariaDB."""
 
 import random
+import re
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +18,13 @@ from judge.batch import read
 CORPUS = {"postgresql": "pg-types-keep-nulls", "mariadb": "mariadb-shop"}
 # The rows in which Debezium sends something else than the database holds, which a copy does not imitate.
 WRONG_IN_THE_STREAM = {
-    # A null among enums or a NaN among numerics nulls the array, and a negative scale is read as 2046.
-    "postgresql": {"ARRAYS": {3, 4, 103, 104}, "UNUSUAL": {1, 101}},
+    # A null among enums or a NaN among numerics nulls the array, and the snapshot shifts the oldest dates.
+    "postgresql": {"ARRAYS": {3, 4, 103, 104}, "TIMES": {4, 5, 6, 10}},
     # Unsigned numbers wrap, the year 0 is 1900 or 2000, and the log has a zero TIMESTAMP as 1970.
     "mariadb": {"TYPES": {2, 3, 4, 102, 103, 104}, "TIMES": {102}},
 }
 SEQUENCE = {"postgresql": "generate_series(1, {}) AS seq", "mariadb": "seq_1_to_{}"}
+NULLS = r"row \[102\], ts[06] .* is None,|row \[(10)?4\], nums .* is \[None, 1\]"
 FAST = [QUICK, DYNAMIC]
 
 
@@ -52,17 +54,18 @@ def test_the_corpus_gives_the_values_and_hashes_of_the_stream(source, local, tmp
     found = []
     for name, table in tables.items():
         rows = local.rows(name)
-        # The copy has this zero TIMESTAMP as null, as Debezium's snapshot has.
-        found += [f"{name}: {it}" for it in mismatches(rows, corpus, table) if not it.startswith("row [102], ts")]
+        # The copy has null for a zero TIMESTAMP, as Debezium's snapshot has, and for just the NaN of an array.
+        found += [f"{name}: {it}" for it in mismatches(rows, corpus, table) if not re.match(NULLS, it)]
         others = {row.get("ID") for row in rows if row["__HASH"] not in from_stream[name]}
         if others != WRONG_IN_THE_STREAM[source.name].get(name, set()):
             found.append(f"{name}: the hashes differ for {others}")
     assert not found, "\n".join(found)
 
-    # Into the streamed tables, which the topics name, a copy brings no column and then equals the source.
+    # In the streamed tables a copy brings no column and then equals the source.
     for name in ["NUMBERS", "STRINGS", "TYPED_KEY"] if source.name == "postgresql" else ["TYPES", "CUSTOMERS"]:
-        assert "gains" not in copy(streamed, "resync", source, name).stderr
-        streamed.command("verify", "--table", name, "--against", source.url(), config=FAST)
+        named = ["--source-table", name]
+        assert "gains" not in copy(streamed, "resync", source, name, *named).stderr
+        streamed.command("verify", "--table", name, "--against", source.url(), *named, config=FAST)
 
 
 def test_a_killed_backfill_goes_on_in_each_range_and_doubles_no_row(source, emulator, processes):
@@ -185,7 +188,15 @@ def test_under_writes_and_kills_a_backfill_and_a_resync_each_equal_the_database(
                 for table in ["keyed", "keyless"]:
                     copied = f"SELECT COUNT(*) AS N FROM {table}_APPEND WHERE __PARTITION < 0"
                     before = emulator.sql(copied)
-                    arguments = [command, "--table", table, "--source", source.url(), "--yes", *emulator.options(config)]
+                    arguments = [
+                        command,
+                        "--table",
+                        table,
+                        "--source",
+                        source.url(),
+                        "--yes",
+                        *emulator.options(config),
+                    ]
                     slow = processes.start(*arguments, "--rows-per-second", 100)
                     slow.wait_until(lambda copied=copied, before=before: emulator.sql(copied) != before, "copied rows")
                     slow.kill()

@@ -106,12 +106,12 @@ def wait_for_rows(shell, count):
 
 def test_the_tutorial_prints_what_it_shows(shell, start_emulator, tmp_path):
     emulator, config = start_emulator("--commit-delay-ms", 0), tmp_path / "snowsink.toml"
-    printed, queries = "", 0
+    printed, psql, queries, changes = "", "", 0, 0
     for language, text in blocks(ROOT / "docs" / "getting-started.md"):
         if language == "sql":
-            psql = re.search(r"^ +(\S*psql .*)", printed, re.MULTILINE)[1]
+            psql = psql or re.search(r"^ +(\S*psql .*)", printed, re.MULTILINE)[1]
             shell(f"{psql} --set=ON_ERROR_STOP=1", stdin=text)
-            changes = len(re.findall(r"\(\d+, '|^UPDATE|^DELETE", text, re.MULTILINE))
+            changes += len(re.findall(r"\(\d+, '|^UPDATE|^DELETE", text, re.MULTILINE))
             wait_for_rows(shell, changes)
         elif language == "console":
             command, _, shown = text.removeprefix("$ ").partition("\n")
@@ -122,7 +122,7 @@ def test_the_tutorial_prints_what_it_shows(shell, start_emulator, tmp_path):
         else:
             assert language == "sh"
             for line in text.splitlines():
-                printed = shell(line)
+                printed = shell(re.sub(r"postgresql://\S+", psql.rpartition(" ")[2], line))
                 if line.startswith("snowsink init"):
                     config.write_text(config.read_text().replace("[snowflake]", f'[snowflake]\nurl = "{emulator.url}"'))
                     emulator.admin((tmp_path / "setup.sql").read_text())

@@ -78,7 +78,9 @@ def damaged(target, **options):
     return items
 
 
-@pytest.mark.parametrize("options", [*({"current": mode, "history": True} for mode in MODES), {"deletes": "soft"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [*({"current": mode, "history": True} for mode in MODES), {"deletes": "soft"}], ids=str
+)
 def test_a_resync_adds_corrects_and_removes_and_later_changes_win(local, options):
     items = damaged(local, **options)
     export = items.export()
@@ -229,7 +231,9 @@ def test_other_settings_than_the_tables_are_refused(local):
 def everything(target):
     names = ["ITEMS", "ITEMS_APPEND", "ITEMS_HISTORY", "SNOWSINK_DEAD_LETTERS", "ERROR_TABLE(ITEMS_APPEND)"]
     texts = [target.command("sql", "--format", "jsonl", f"SELECT * FROM {name}", code=None).stdout for name in names]
-    return {name for name, text in zip(names, texts, strict=True) if NAME in text or NAME.encode().hex() in text.lower()}
+    return {
+        name for name, text in zip(names, texts, strict=True) if NAME in text or NAME.encode().hex() in text.lower()
+    }
 
 
 @pytest.mark.parametrize(
@@ -261,18 +265,29 @@ def test_an_erased_key_is_nowhere_and_verify_passes(local, options):
 
 def test_an_erasure_reaches_dead_letters_and_the_error_table_and_spares_a_masking_policy(start_emulator):
     items = Items(emulator := start_emulator("--commit-delay-ms", 0))
-    items.records += [change("c", {"id": id_, "name": NAME if id_ == 42 else "a"}) for id_ in range(30, 50)]
+    columns = "ID NUMBER(38,0), NAME VARCHAR, NOTE VARCHAR NOT NULL"
+    emulator.sql(f"CREATE TABLE ITEMS_APPEND ({columns}) ERROR_LOGGING = TRUE")
+    items.records += [
+        change("c", {"id": id_, "name": NAME if id_ == 42 else "a", "note": "b"}) for id_ in range(30, 50)
+    ]
     items.run()
-    items.records += [Record("shop.public.items", b'{"id":%d}' % id_, name.encode()) for id_, name in [(42, NAME), (4, "x")]]
-    items.records.append(change("u", {"id": 42, "name": NAME}, ts_ms=START_MS + 1))
-    emulator.fault("row_rejected", times=1)
+    items.records += [
+        Record("shop.public.items", b'{"id":%d}' % id_, name.encode()) for id_, name in [(42, NAME), (4, "x")]
+    ]
+    items.records.append(change("u", {"id": 42, "name": NAME, "note": None}, ts_ms=START_MS + 1))
     items.run()
     emulator.admin("""
+        ALTER TABLE ITEMS_APPEND ALTER COLUMN NOTE DROP NOT NULL;
         CREATE MASKING POLICY HIDE AS (V NUMBER) RETURNS NUMBER -> V;
         ALTER DYNAMIC TABLE ITEMS MODIFY COLUMN ID SET MASKING POLICY HIDE
     """)
     assert everything(emulator) == {"ITEMS", "ITEMS_APPEND", "SNOWSINK_DEAD_LETTERS", "ERROR_TABLE(ITEMS_APPEND)"}
-    for key, words in [("name=a", "not in the key"), ("id=42 OR 1=1", "is none"), ("idd=1", "no column"), ("42", "COLUMN=")]:
+    for key, words in [
+        ("name=a", "not in the key"),
+        ("id=42 OR 1=1", "is none"),
+        ("idd=1", "no column"),
+        ("42", "COLUMN="),
+    ]:
         assert words in items.command("erase", "--key", key, "--yes", code=None)
     items.command("erase", "--key", "ID=42", "--yes")
     assert everything(emulator) == set() and emulator.count("ITEMS") == 19

@@ -1,8 +1,8 @@
 """Measures the release binary between real Kafka and the emulator. Prints one JSON line for each result.
 
 Parts: a workload (schemas, schemaless, avro, default-producer, flattened, json-schema, protobuf, mongodb, narrow,
-sparse, escapes, large, 500-topics), scale, workers, backfill, stripes, many-topics, stall, memory or refresh. Without
-any, it runs them all. Linux only.
+sparse, escapes, large, 500-topics), scale, workers, backfill, postgres, stripes, many-topics, stall, memory or refresh.
+Without any, it runs them all. Linux only.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from . import backfill, chart, cost, memory, refresh, timing
+from . import backfill, chart, cost, database, memory, refresh, timing
 from .cost import WORKLOADS, Figures
 from .rig import Rig
 
@@ -24,6 +24,7 @@ OTHERS: dict[str, Callable[[Rig, int], Figures]] = {
     "scale": cost.scale,
     "workers": lambda rig, _: cost.workers(rig),
     "backfill": backfill.beside_the_stream,
+    "postgres": database.beside_the_stream,
     "stripes": timing.stripes,
     "many-topics": lambda rig, _: timing.many_topics(rig),
     "stall": lambda rig, _: timing.stall(rig),

@@ -21,14 +21,17 @@ MYSQL_CONNECTOR = "mysql:3.7.1.Final"
 
 
 def write_certificate(path: Path) -> Path:
-    """One for loopback that signs itself, with its key in the same file."""
+    """One for loopback that signs itself, with its key beside it as `.key`."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name.from_rfc4514_string(f"CN={path.stem}")
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]), False)
+    builder = builder.add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]), False
+    )
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + secret)
+    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    path.with_suffix(".key").write_bytes(secret)
     return path
 
 
@@ -42,8 +45,8 @@ class PostgresSource:
     def start(self) -> None:
         self.server.start()
         data = (self._folder / "postgres-data").resolve()
-        for name in ("server.crt", "server.key"):
-            Path(shutil.copy(self.certificate, data / name)).chmod(0o600)
+        for name, file in {"server.crt": self.certificate, "server.key": self.certificate.with_suffix(".key")}.items():
+            Path(shutil.copy(file, data / name)).chmod(0o600)
             shutil.chown(data / name, data.stat().st_uid)
         self.execute("ALTER SYSTEM SET ssl = on; SELECT pg_reload_conf()")
 
@@ -73,7 +76,7 @@ class MariadbSource:
 
     def start(self) -> None:
         # Debezium's MySQL connector takes version 10 for a MySQL that has newer commands.
-        tls = [f"--ssl-{part}={self.certificate}" for part in ("cert", "key")]
+        tls = [f"--ssl-cert={self.certificate}", f"--ssl-key={self.certificate.with_suffix('.key')}"]
         self.server.start(*tls, "--version=8.0.0-MariaDB")
         self.server.execute(f"CREATE DATABASE {DATABASE}")
 

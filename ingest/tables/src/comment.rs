@@ -137,7 +137,11 @@ impl Owner {
 impl ObjectComment {
     /// The `COMMENT = '…'` clause.
     pub fn clause(&self) -> String {
-        let is_latest = matches!(self, Self::Changelog(source) if source.needs_version_3());
+        let is_latest = match self {
+            Self::Changelog(source) => source.needs_version_3(),
+            Self::Current(definition) => definition.source.as_deref().is_some_and(Source::needs_version_3),
+            _ => false,
+        };
         format!("COMMENT = {}", literal_of(if is_latest { VERSION } else { USUAL_VERSION }, self))
     }
 }

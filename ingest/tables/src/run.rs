@@ -447,7 +447,7 @@ impl<S: Execute> Ddl<S> {
 
     /// What a run would do first, and the table as it is. Changes nothing.
     pub(crate) async fn preview(&self, spec: &TableSpec) -> Result<(Vec<Step>, Settled), DdlError> {
-        self.convergence(spec, None, context()).preview().await
+        Box::pin(self.convergence(spec, None, context()).preview()).await
     }
 
     /// What this process last knew of the source.
@@ -509,7 +509,8 @@ impl<S: Execute> Ddl<S> {
         new_rows: Option<NewRows<'_>>,
         context: Context,
     ) -> Result<Arc<Settled>, DdlError> {
-        let settled = Arc::new(self.convergence(spec, new_rows, context).settle().await?);
+        // Boxed, since each caller's future would hold this large one several times, and overflow a thread's stack.
+        let settled = Arc::new(Box::pin(self.convergence(spec, new_rows, context).settle()).await?);
         let table = self.table(spec);
         let mut memory = lock(&table.memory);
         memory.source = settled.source.clone();

@@ -302,7 +302,7 @@ fn reading(value: &str, ty: &str, modifier: i32) -> Option<Reading> {
         }
         "inet" => (format!("abbrev({value})"), Wire::Text, Kind::Text),
         "json" | "jsonb" => (format!("{value}::text"), Wire::Text, Kind::Json),
-        "hstore" => (format!("to_json({value})::text"), Wire::Document, Kind::Json),
+        "hstore" => (format!("to_json({value})::text"), Wire::Hstore, Kind::Json),
         "bytea" => (value.into(), Wire::Bytes, Kind::Bytes),
         "bit" | "varbit" if modifier == 1 => (format!("{value} = B'1'"), Wire::Boolean, Kind::Boolean),
         "bit" | "varbit" => (format!("{value}::text"), Wire::Bits(0), Kind::Bits),

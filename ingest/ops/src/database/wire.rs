@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use snowsink_decode::rows::text::separate;
+use itertools::Itertools;
+use serde_json::Map;
+use snowsink_decode::rows::text::{separate, write_name};
 use snowsink_decode::rows::{Kind, Value};
 
 use crate::export::Cell;
@@ -31,8 +33,8 @@ pub enum Wire {
     TrimmedDecimal,
     /// Zeros and ones, which fill at least this many bytes.
     Bits(usize),
-    /// JSON, from which the white space goes.
-    Document,
+    /// As a JSON object.
+    Hstore,
     Boolean,
     /// A big-endian integer, divided by this.
     Count(i64),
@@ -89,9 +91,7 @@ impl Wire {
                 lowest_first.resize(used.max(*width), 0);
                 Cell::Bytes(lowest_first)
             }
-            (Self::Document, _) => {
-                Cell::Text(serde_json::from_slice::<serde_json::Value>(raw).ok()?.to_string())
-            }
+            (Self::Hstore, _) => Cell::Text(as_java_map(serde_json::from_slice(raw).ok()?)),
             (Self::Interval, _) => {
                 let [micros, days, months] = [..8, ..12, ..16].map(|end| raw.get(end));
                 let (micros, days, months) =
@@ -107,7 +107,7 @@ impl Wire {
                 let values = [Value::Float(x), Value::Float(y), Value::Bytes(&well_known), Value::Null];
                 let mut json = String::from("{");
                 for ((name, kind), value) in fields.iter().zip(values) {
-                    snowsink_decode::rows::text::write_name(name, &mut json);
+                    write_name(name, &mut json);
                     Cell::Value(value).render(kind, &mut json);
                 }
                 Cell::Rendered(json + "}", true)
@@ -167,4 +167,15 @@ fn far_instant(micros: i64) -> Option<String> {
     let mut text = if year == 0 { "0000".into() } else { format!("{year:+05}") };
     write!(text, "{}.{:06}Z", rest.get(..15)?, micros.rem_euclid(1_000_000)).ok()?;
     Some(text)
+}
+
+/// `__HASH` covers the text, and Debezium writes an hstore in the order of Java's `HashMap`.
+fn as_java_map(map: Map<String, serde_json::Value>) -> String {
+    let buckets = (map.len() * 4).div_ceil(3).next_power_of_two().max(16) as u32;
+    let bucket = |key: &str| {
+        let hash =
+            key.encode_utf16().fold(0_u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+        (hash ^ hash >> 16) % buckets
+    };
+    serde_json::Value::Object(map.into_iter().sorted_by_key(|(key, _)| bucket(key)).collect()).to_string()
 }

@@ -53,7 +53,6 @@ impl<S: Execute> Ddl<S> {
 
     /// Rows that landed before this time may have been compacted away.
     pub async fn compacted_before_ms(&self, spec: &TableSpec) -> Result<Option<i64>, DdlError> {
-        let changelog = self.observer(spec).changelog_objects(None).await?.changelog;
-        Ok(changelog.and_then(|changelog| changelog.source()?.compacted_before_ms))
+        Ok(self.preview(spec).await?.1.source.compacted_before_ms)
     }
 }

@@ -57,15 +57,18 @@ impl<S: Execute> Ddl<S> {
 }
 
 impl Settled {
-    /// Fails unless the changelog is ours, since its comment must tell every process what has been done to it.
+    /// Fails unless some comment can tell every process what has been done to the changelog.
     fn own_model<'a>(&'a self, spec: &'a TableSpec) -> Result<Model<'a>, DdlError> {
         let name = spec.changelog();
         let refusal = match (&self.objects.changelog, spec.model(&self.objects, &self.source)) {
             (None, _) => format!("there is no changelog {name}; check the table's name"),
-            (Some(changelog), _) if changelog.source().is_none() => {
+            (Some(changelog), _) if changelog.source().is_none() && self.derived.definition().is_none() => {
                 format!(
-                    "{name} was made by another program; load the table under a new name with `snowsink backfill`"
+                    "{name} was made by another program, so this needs a current-state table of snowsink's"
                 )
+            }
+            (_, Some(model)) if !model.absent().is_empty() => {
+                format!("{name} lacks {}; let its owner add that", model.absent().join(", "))
             }
             (_, None) => {
                 format!("the key of {} is not known yet; set `key`, or let a row arrive", spec.table)

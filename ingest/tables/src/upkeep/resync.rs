@@ -52,11 +52,8 @@ fn curable_doubts(settled: &Settled) -> BTreeMap<String, i64> {
 impl<S: Execute> Ddl<S> {
     /// The source's fields, as the stream has last shown them. Empty if it has not.
     pub async fn streamed_fields(&self, spec: &TableSpec) -> Result<Vec<String>, DdlError> {
-        let changelog = self.observer(spec).changelog_objects(None).await?.changelog;
-        let schema = changelog
-            .as_ref()
-            .and_then(|it| it.source()?.schemas.last())
-            .filter(|known| known.schema.id != 0);
+        let source = self.preview(spec).await?.1.source;
+        let schema = source.schemas.last().filter(|known| known.schema.id != 0);
         Ok(schema.iter().flat_map(|known| &known.schema.fields).map(|field| field.name.clone()).collect())
     }
 
