@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from subprocess import TimeoutExpired
 
@@ -64,7 +65,8 @@ def judge_range(numbers: range, without: Collection[str] = ()) -> list[Verdict]:
 
 def judge_all(numbers: range, jobs: int = 2, size: int = 50, without: Collection[str] = ()) -> Iterator[list[Verdict]]:
     batches = [numbers[start : start + size] for start in range(0, len(numbers), size)]
-    pool = ProcessPoolExecutor(jobs)
+    # A fork is not safe in a process that has threads, as pytest's workers do.
+    pool = ProcessPoolExecutor(jobs, mp_context=get_context("spawn"))
     try:
         yield from pool.map(partial(judge_range, without=without), batches)
     finally:
