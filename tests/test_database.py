@@ -91,6 +91,41 @@ def test_a_killed_backfill_goes_on_in_each_range_and_doubles_no_row(source, emul
     assert "2 difference(s)" in said.stderr and "is not in the database" in said.stdout
 
 
+def test_a_key_compares_as_it_sorts_so_that_no_page_skips_a_row(source, local):
+    if source.name == "postgresql":
+        source.execute("CREATE SCHEMA far; CREATE EXTENSION citext SCHEMA far")
+        types = {"icu": 'text COLLATE "und-x-icu"', "caseless": "far.citext", "digits": "numeric(30, 2)"}
+        source.execute("CREATE DATABASE icu TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en' ENCODING 'UTF8'")
+    else:
+        types = {"caseless": "varchar(20) COLLATE utf8mb4_unicode_ci", "digits": "decimal(30, 2)"}
+    word, rows = "concat(substr('aBcD', 1 + seq % 4, 1), seq)", SEQUENCE[source.name].format(2000)
+
+    def check(table, type_, url, first=""):
+        value = "100000000000000000000 + seq * 0.01" if table == "digits" else word
+        source.execute(f"""{first}CREATE TABLE {table} (id {type_} PRIMARY KEY);
+            INSERT INTO {table} SELECT {value} FROM {rows}""")
+        local.command("backfill", "--table", table, "--source", url, "--rows-per-second", 900, config=FAST)
+        assert local.count(table.upper()) == local.count(f"{table.upper()}_APPEND") == 2000
+
+    for table, type_ in types.items():
+        check(table, type_, source.url())
+    if source.name == "postgresql":
+        check("by_default", "text", source.url().replace("/shop", "/icu"), first="\\connect icu\n")
+
+
+def test_a_masked_key_is_in_no_token(source, local):
+    source.execute("CREATE TABLE logins (email varchar(20) PRIMARY KEY); INSERT INTO logins VALUES ('zelda')")
+
+    def has_token(folder):
+        return any(b":7a656c6461" in file.read_bytes().lower() for file in folder.rglob("*") if file.is_file())
+
+    masked = [*FAST, {"defaults": {"columns": {"email": {"hash": "sha256"}}}}]
+    copy(local, "backfill", source, "masked", "--source-table", "logins", config=masked)
+    assert local.count("MASKED") == 1 and not has_token(local.folder)
+    copy(local, "backfill", source, "logins")
+    assert has_token(local.folder)
+
+
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
 def test_an_empty_table_gives_an_empty_table_with_its_columns(source, local, key):
     table = f"empty{len(key)}"

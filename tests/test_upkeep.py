@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -308,3 +310,94 @@ def test_a_column_that_is_masked_afterwards_is_in_doubt_until_its_plain_text_is_
     items.command("erase", "--column", "name", "--yes")
     assert items.doubts() == [] and everything(local) == set()
     assert [len(name) for _, name, _ in items.stored()] == [64, 64]
+    items.verify()
+    local.sql("UPDATE ITEMS_APPEND SET NOTE = 'other' WHERE __OFFSET = 0 AND __PARTITION = 0")
+    assert "NOTE is 'other'" in items.verify(code=1)
+
+
+def test_plain_text_from_a_backfill_is_in_doubt_too_and_its_erasure_spares_the_masked(local):
+    items = Items(local)
+    items.config.append({"defaults": {"key": ["id"]}})
+    items.source.insert(items.source.row(1, NAME, "a"))
+    items.command("backfill", items.export())
+    items.config.append({"defaults": {"columns": {"name": {"hash": "sha256"}}}})
+    items.source.insert(items.source.row(2, NAME, "a"))
+    items.command("backfill", items.export())
+    assert "erase --column" in local.command("verify", "--table", "items", config=items.config, code=1).stdout
+    items.command("erase", "--column", "name", "--yes")
+    local.command("verify", "--table", "items", config=items.config)
+    assert everything(local) == set() and [len(name) for _, name, _ in items.stored()] == [64, 64]
+
+
+def test_a_mask_under_another_name_leaves_a_doubt_which_later_plain_rows_bring_back(local):
+    items, mask = Items(local), {"defaults": {"columns": {"digest": {"from": "name", "hash": "sha256"}}}}
+
+    def is_in_doubt():
+        return any(cause.startswith("NAME is masked, but") for cause in items.doubts())
+
+    items.insert(1, name=NAME)
+    items.run()
+    items.config.append(mask)
+    assert is_in_doubt()
+    items.command("erase", "--column", "name", "--yes")
+    assert not is_in_doubt()
+    # The sink has yet to be restarted.
+    items.config.pop()
+    items.insert(2, name=NAME)
+    items.run()
+    items.config.append(mask)
+    items.insert(3)
+    items.run()
+    assert is_in_doubt()
+
+
+def test_an_older_export_cannot_bring_back_an_erased_key(local):
+    items = Items(local)
+    items.source.first_snapshot(items.source.row(42, NAME, "a"), items.source.row(4, "a", "b"))
+    export = items.export()
+    items.source.delete(items.source.find(id=42))
+    items.run()
+    assert "nothing of this key" in items.command("erase", "--key", "id=24", "--yes", code=1)
+    items.command("erase", "--key", "id=42", "--yes")
+    for command in ["backfill", "resync"]:
+        assert "take a new export" in items.command(command, export, "--yes", code=1)
+    items.command("resync", items.export(), "--yes")
+    assert everything(local) == set() and items.stored() == items.wanted()
+
+
+def test_without_a_key_an_erasure_reaches_the_before_image_of_the_next_content(local):
+    items = Items(local, key=(), before_image=True)
+    items.source.insert(items.source.row(1, NAME, "a"))
+    items.rename(1, "anonymous")
+    items.run()
+    items.command("erase", "--key", f"name={NAME}", "--yes")
+    assert everything(local) == set() and items.stored() == items.wanted()
+    items.verify()
+
+
+def test_a_file_that_was_written_over_does_not_tell_its_time(local):
+    items = Items(local, key=())
+    items.insert(1)
+    export = items.export()
+    made_ms = time.time_ns() // 1_000_000
+    items.records.append(change("c", {"id": 2, "name": "a", "note": "b"}, key=(), ts_ms=made_ms + 1))
+    items.run()
+    export.write_text(export.read_text() + "2,a,b\n")
+    assert "--as-of" in items.command("resync", export, "--yes", code=1)
+
+
+@pytest.mark.parametrize("key", [("id",), ()], ids=["keyed", "keyless"])
+def test_changes_without_a_position_that_come_late_are_replaced_by_their_time(local, key):
+    items = Items(local, key=key)
+    items.insert(1)
+    items.run()
+    items.insert(2, 3)
+    items.lose(lambda: items.source.delete(items.source.find(id=3)))
+    for at, record in enumerate(items.records):
+        value = json.loads(record.value)
+        value.get("payload", value)["source"].update(lsn=None, sequence=None)
+        items.records[at] = replace(record, value=json.dumps(value).encode())
+    as_of = datetime.fromtimestamp(items.records[-1].timestamp_ms / 1000 + 120, UTC)
+    items.command("resync", items.export(), "--as-of", as_of.isoformat(), "--yes")
+    items.run()
+    assert items.stored() == items.wanted()

@@ -5,7 +5,7 @@ use regex::bytes::Regex;
 use snowsink_decode::rows::same_name;
 use snowsink_decode::{Column, ColumnType};
 use snowsink_engine::Route;
-use snowsink_tables::KeyPart;
+use snowsink_tables::{Doubt, KeyPart};
 
 use crate::backfill::Confirm;
 use crate::dead_letters::{Letter, Store, pages};
@@ -44,6 +44,13 @@ pub fn key(deployment: &Deployment, route: &Route, key: &[KeyPart], confirm: Con
     let letters = letters_of(deployment, route, &mut report, |record| {
         has_key(deployment, route, &known, &wanted, record)
     })?;
+    // A mistyped key must not look like success.
+    if found.changes + found.rows + found.rejected == 0 && letters.len() + report.letters_on_topic == 0 {
+        refuse!(
+            "{} has nothing of this key; check its spelling, unless it has been erased before",
+            spec.table
+        );
+    }
     let errors = match found.rejected {
         0 => "",
         _ => " It also empties the error table, whose rows cannot be removed singly.",
@@ -86,6 +93,8 @@ pub fn column(deployment: &Deployment, route: &Route, name: &str, confirm: Confi
 }
 
 fn finish(deployment: &Deployment, route: &Route, erased: &[Letter], report: Report) -> Result<Report> {
+    let (ddl, spec) = (&deployment.ddl, &route.spec);
+    let doubt_ms = deployment.block_on(ddl.doubt_since(spec, Doubt::DeadLetters))?;
     for page in pages(erased) {
         let (Letter { at, epoch, .. }, offsets) = (&page[0], Vec::from_iter(page.iter().map(|it| it.offset)));
         deployment.block_on(deployment.dead_letter_table().erase(
@@ -95,10 +104,21 @@ fn finish(deployment: &Deployment, route: &Route, erased: &[Letter], report: Rep
             &offsets,
         ))?;
     }
+    if let Some(since_ms) = doubt_ms.filter(|_| !erased.is_empty())
+        && waiting_letters(&Store::new(deployment)?, deployment, route)?.is_empty()
+    {
+        deployment.block_on(ddl.end_doubt(spec, Doubt::DeadLetters, since_ms))?;
+    }
     if report.has_emptied_error_table {
-        deployment.block_on(deployment.ddl.empty_error_table(&route.spec))?;
+        deployment.block_on(ddl.empty_error_table(spec))?;
     }
     Ok(Report { dead_letters: erased.len(), ..report })
+}
+
+fn waiting_letters(store: &Store<'_>, deployment: &Deployment, route: &Route) -> Result<Vec<Letter>> {
+    let mut all = store.letters(None)?;
+    all.retain(|letter| deployment.router.route(&letter.at.topic).spec.table == route.spec.table);
+    Ok(all)
 }
 
 /// The table's letters in the dead-letter table whose payload `is_wanted`, which gives `None` where it cannot tell.
@@ -109,8 +129,7 @@ fn letters_of(
     is_wanted: impl Fn(&OwnedRecord) -> Option<bool>,
 ) -> Result<Vec<Letter>> {
     let store = Store::new(deployment)?;
-    let (mut all, mut wanted) = (store.letters(None)?, Vec::new());
-    all.retain(|letter| deployment.router.route(&letter.at.topic).spec.table == route.spec.table);
+    let (all, mut wanted) = (waiting_letters(&store, deployment, route)?, Vec::new());
     for page in pages(&all) {
         let records = store.records(page)?;
         for (letter, record) in page.iter().filter_map(|letter| Some((letter, records.get(&letter.offset)?)))

@@ -43,6 +43,12 @@ pub(crate) struct Source {
     /// Rows that landed before this time may have been compacted away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compacted_before_ms: Option<i64>,
+    /// For each field, the `__POPSINK_TS_MS` of the last backfill that stored it unmasked.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub backfilled_plain: BTreeMap<String, i64>,
+    /// The fields that have been erased, each with the time when.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub erased_fields: BTreeMap<String, i64>,
 }
 
 /// A resync that waits for a snapshot. The fields' order makes the greater of two the later.
@@ -86,10 +92,14 @@ impl Source {
         let masked = latest.filter(|field| field.masked).map(|field| &field.name).chain(configured);
         let doubt = |name: &String| {
             // The schema of the rows that are older than the record does not tell what was masked.
-            let mut schemas = self.schemas.iter().filter(|known| known.schema.id != 0);
-            let is_plain = |field: &SourceField| field.name == *name && !field.masked;
-            let last = schemas.rfind(|known| known.schema.fields.iter().any(is_plain))?;
-            Some((plain_text_cause(name), last.recorded_ms))
+            let is_plain = |known: &RecordedSchema| {
+                known.schema.id != 0 && known.schema.fields.iter().any(|it| it.name == *name && !it.masked)
+            };
+            // Plain rows go on landing until the next schema comes.
+            let last = self.schemas.iter().rposition(is_plain);
+            let streamed =
+                last.and_then(|at| self.schemas[at..].iter().take(2).map(|it| it.recorded_ms).max());
+            Some((plain_text_cause(name), streamed.max(self.backfilled_plain.get(name).copied())?))
         };
         masked.filter_map(doubt).collect()
     }
@@ -140,10 +150,9 @@ impl Source {
         for known in &other.schemas {
             self.record(&known.schema, known.recorded_ms);
         }
-        for (cause, ms) in &other.cleared {
-            let cleared_ms = self.cleared.entry(cause.clone()).or_insert(*ms);
-            *cleared_ms = (*cleared_ms).max(*ms);
-        }
+        keep_later(&mut self.cleared, other.cleared.clone());
+        keep_later(&mut self.backfilled_plain, other.backfilled_plain.clone());
+        keep_later(&mut self.erased_fields, other.erased_fields.clone());
     }
 
     /// Starts the record of a changelog that was there before it, and has columns for these fields.
@@ -153,6 +162,13 @@ impl Source {
         let schema = SourceSchema { key: self.key.clone(), fields, since, ..SourceSchema::default() };
         self.schemas.insert(0, RecordedSchema { schema, recorded_ms: 0 });
         self.unhinted_rows = Some(UnhintedRows::Unsurveyed);
+    }
+}
+
+pub(crate) fn keep_later(times: &mut BTreeMap<String, i64>, others: impl IntoIterator<Item = (String, i64)>) {
+    for (name, ms) in others {
+        let kept = times.entry(name).or_insert(ms);
+        *kept = ms.max(*kept);
     }
 }
 

@@ -74,10 +74,10 @@ pub fn erase(EraseArgs { target, table, key, column, confirmation }: EraseArgs) 
             "Time Travel, for {retention}, and then Fail-safe, for 7 days where a table is not transient"
         ),
         "Kafka, until the topic's retention has passed; a new load of the topic would bring them back".into(),
-        "the source, and any clone or copy of these tables".into(),
+        "the source, older exports of it, and any clone or copy of these tables".into(),
     ];
     held.extend(
-        column.is_none().then(|| "Snowflake's query history, which has the key itself for a year".into()),
+        column.is_none().then(|| "Snowflake's query history, which has the key itself for a year, and perhaps a backfill's offset token".into()),
     );
     held.extend(
         (letters_on_topic > 0).then(|| format!("{letters_on_topic} record(s) of the dead-letter topic")),

@@ -1,5 +1,6 @@
 //! A table's options, checked and compiled.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use regex::{Regex, RegexBuilder};
@@ -64,10 +65,13 @@ impl DecodeOptions {
         rules.filter_map(|(name, rule)| Rule::new(name, rule).ok()?.declared_type(rule)).collect()
     }
 
-    /// The names in Snowflake of the columns that are hashed or encrypted.
+    /// The names in Snowflake of the columns that are hashed or encrypted, and of the fields that those hide.
     pub fn masked_fields(&self) -> Vec<String> {
-        let rules = self.columns.iter().filter(|(_, rule)| rule.hash.is_some() || rule.encrypt.is_some());
-        rules.map(|(name, _)| snowsink_model::Column::name_for(name)).collect()
+        let rules = self.columns.iter().filter_map(|(name, rule)| Rule::new(name, rule).ok());
+        let (masked, plain): (Vec<_>, Vec<_>) = rules.partition(|rule| rule.mask.is_some());
+        let names = masked.iter().flat_map(|rule| rule.fields().chain([rule.name.as_str()]));
+        let names = names.filter(|name| !plain.iter().any(|rule| same_name(&rule.name, name)));
+        Vec::from_iter(BTreeSet::from_iter(names.map(Column::name_for)))
     }
 }
 

@@ -71,6 +71,8 @@ pub(super) struct Load<'a> {
     columns_at_open: HashSet<String>,
     /// When this load began, which an earlier run may have settled.
     began_ms: i64,
+    /// That of the job's last part.
+    last_ms: i64,
     /// The channel's rejected rows that are not this load's.
     rejected_before: u64,
     /// What this run has sent, by the row that follows each batch. A reopen takes back what was lost.
@@ -89,13 +91,20 @@ fn fatal(problem: impl ToString) -> Fault {
 }
 
 impl<'a> Load<'a> {
-    pub fn new(job: &'a Job<'a>, part: &'a Part<'a>, channel_name: String, began_ms: i64) -> Self {
+    pub fn new(
+        job: &'a Job<'a>,
+        part: &'a Part<'a>,
+        channel_name: String,
+        began_ms: i64,
+        last_ms: i64,
+    ) -> Self {
         Self {
             job,
             part,
             channel_name,
             channel: None,
             began_ms,
+            last_ms,
             rejected_before: 0,
             columns_at_open: HashSet::new(),
             sent: Vec::new(),
@@ -237,6 +246,7 @@ impl<'a> Load<'a> {
         let key = if self.job.planned.key == Key::Unknown { shape.key.clone() } else { Key::Unknown };
         let wanted = Shape { key, ..shape.clone() };
         let columns = self.job.target.ensure(self.job.route, "", &wanted, Some(0)).await?.columns;
+        self.job.target.ddl.note_backfill(&self.job.route.spec, &shape.columns, self.last_ms).await?;
         if let Some(other) =
             columns.iter().find(|it| shape.columns.iter().any(|own| own.name == it.name && own.ty != it.ty))
         {

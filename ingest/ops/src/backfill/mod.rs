@@ -8,6 +8,7 @@ mod load;
 mod resync;
 mod table;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,7 +27,7 @@ pub use self::load::PartReport;
 pub use self::resync::{Confirm, resync_with_database, resync_with_files};
 pub use self::table::from_database;
 use crate::deployment::Deployment;
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, refuse};
 use crate::export::{Export, ExportOptions};
 use crate::part::Part;
 
@@ -47,7 +48,15 @@ pub fn from_files(
     progress: &Progress,
 ) -> Result<Vec<PartReport>> {
     let mut job = Job { lenient: options.lenient, again, ..Job::new(deployment, route, progress)? };
+    let is_known = !job.planned.columns.is_empty();
     let (parts, _) = job.check_files(paths, options)?;
+    for (part, _) in parts.iter().filter(|_| is_known) {
+        if let Part::File(export) = part
+            && let Some([_, written_ms]) = export.written_ms()
+        {
+            job.refuse_erased(part, written_ms)?;
+        }
+    }
     let reports = job.load(&parts, now_ms())?;
     job.refresh().map(|()| reports)
 }
@@ -80,6 +89,18 @@ impl Job<'_> {
             files.push((Part::File(export), channel));
         }
         Ok((files, shapes))
+    }
+
+    fn refuse_erased(&self, copy: impl Display, taken_ms: i64) -> Result<()> {
+        let spec = &self.route.spec;
+        if self.deployment.block_on(self.target.ddl.has_erased_since(spec, taken_ms))? {
+            refuse!(
+                "{copy} is older than a change of a key that has been erased from {}, and may bring that key back; \
+                 take a new export",
+                spec.table
+            );
+        }
+        Ok(())
     }
 
     /// The first part's rows get `began_ms`, which tells them from those of the next, which get a millisecond more.
@@ -129,12 +150,13 @@ async fn keep_holding(target: Arc<Target>, spec: TableSpec) {
 
 fn load_all(job: &Job<'_>, parts: &[Named<'_>], began_ms: i64) -> Result<Vec<PartReport>> {
     let (next, has_failed) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let last_ms = began_ms + parts.len() as i64 - 1;
     let work = || {
         let mut done = Vec::new();
         while !has_failed.load(Relaxed) {
             let at = next.fetch_add(1, Relaxed);
             let Some((part, channel)) = parts.get(at) else { break };
-            let report = Load::new(job, part, channel.clone(), began_ms + at as i64).run();
+            let report = Load::new(job, part, channel.clone(), began_ms + at as i64, last_ms).run();
             has_failed.fetch_or(report.is_err(), Relaxed);
             done.push((at, report));
         }

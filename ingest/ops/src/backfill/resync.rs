@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use indicatif::HumanCount;
 use snowsink_decode::{Key, Shape};
 use snowsink_engine::{Route, now_ms};
-use snowsink_tables::{Copied, Resync};
+use snowsink_tables::{Copied, Resync, TableSpec};
 
 use super::Named;
 use super::job::{Job, Progress};
@@ -18,6 +18,8 @@ use crate::part::Part;
 
 /// Above every `__SOURCE_POS`, so that the time alone decides.
 const ANY_POSITION: i128 = 10_i128.pow(37);
+/// With a key, a time that is this much too early only leaves a few more changes in force.
+const USUAL_EXPORT_MS: i64 = 600_000;
 const UNCHANGED: &str = "no row was removed";
 
 /// Hears what is about to be done, and fails unless it may be.
@@ -44,7 +46,7 @@ pub fn resync_with_files(
         parts.iter().filter_map(|(part, _)| if let Part::File(export) = part { Some(export) } else { None })
     };
     let written_ms = exports().map(|export| export.written_ms()).min().flatten();
-    let Some(taken_ms) = as_of.map(|time| time.as_millisecond()).or(written_ms) else {
+    let Some([taken_ms, ended_ms]) = as_of.map(|time| [time.as_millisecond(); 2]).or(written_ms) else {
         return Err(Error::Usage(
             "a pipe does not tell when the export was begun; give that time with --as-of".into(),
         ));
@@ -62,7 +64,17 @@ pub fn resync_with_files(
     if let Some(name) = fields.iter().find(|name| shapes.iter().any(|shape| lacks(shape, name))) {
         refuse!("the export has no {name}, which would become null in every row; export every column");
     }
+    job.refuse_erased("the export", taken_ms)?;
     let resync = deployment.block_on(job.target.ddl.begin_resync(spec, Some(taken_ms)))?;
+    // A file that was written over keeps the time when it was first made.
+    if ended_ms - taken_ms > if job.planned.is_whole_copy { 0 } else { USUAL_EXPORT_MS }
+        && !deployment.block_on(job.target.ddl.begin_resync(spec, Some(ended_ms)))?.replaces_same(&resync)
+    {
+        refuse!(
+            "the table changed between the making of the file and its last write, so its time does not tell which \
+             changes the export has; give the time when the export was begun with --as-of"
+        );
+    }
     let (rows, time) =
         (exports().map(|export| export.rows()).sum(), jiff::Timestamp::from_millisecond(taken_ms));
     confirm(&format!(
@@ -92,6 +104,9 @@ pub fn resync_with_database(
     progress: &Progress,
     confirm: Confirm<'_>,
 ) -> Result<Vec<PartReport>> {
+    if route.spec.shared {
+        return Err(shared(&route.spec));
+    }
     let mut job = Job::new(deployment, route, progress)?;
     let (table, shape) = job.check_table(url, options)?;
     confirm(&format!(
@@ -111,10 +126,7 @@ pub(super) fn with_table(
     // Whatever the changelog has by now was committed before the copy begins.
     let resync = job.deployment.block_on(job.target.ddl.begin_resync(spec, None))?;
     if resync.is_shared {
-        refuse!(
-            "{} takes several topics, and the rows of the others would be removed; resync it with exports of them all",
-            spec.table
-        );
+        return Err(shared(spec));
     }
     job.planned.is_whole_copy = shape.key == Key::Hash;
     let moment = table.begin_copy(job.planned.is_whole_copy)?;
@@ -123,6 +135,13 @@ pub(super) fn with_table(
     let parts = job.parts_of(&table, &table.split()?);
     job.create(shape)?;
     replace(job, &parts, resync, Copied { taken_ms, position: moment.position, ..Copied::default() })
+}
+
+fn shared(spec: &TableSpec) -> Error {
+    Error::Input(format!(
+        "{} takes several topics, and the rows of the others would be removed; resync it with exports of them all",
+        spec.table
+    ))
 }
 
 fn replace(job: &Job<'_>, parts: &[Named<'_>], resync: Resync, copied: Copied) -> Result<Vec<PartReport>> {

@@ -51,8 +51,7 @@ impl Job<'_> {
         let table = SourceTable::open(self.deployment, self.route, url, options, &mut self.planned)?;
         let shape = table.shape(&self.planned)?;
         let streamed = self.deployment.block_on(self.target.ddl.streamed_fields(&self.route.spec))?;
-        check_migrations(&shape.columns, &self.planned.columns, &streamed)
-            .map_err(|error| table.error(error))?;
+        check_migrations(&shape.columns, &self.planned, &streamed).map_err(|error| table.error(error))?;
         self.plan(&table, &shape, false);
         self.progress.rows.store(table.rows(), Relaxed);
         Ok((table, shape))

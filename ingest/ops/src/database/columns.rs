@@ -71,7 +71,8 @@ fn holds_digits(destination: &Destination, name: &str) -> bool {
 
 /// Fails where the source has changed in a way that only the stream can explain. `copied` are the columns that the
 /// copy makes, in the source's order, and `streamed` the fields that the stream has last shown.
-pub fn check_migrations(copied: &[Column], known: &[Column], streamed: &[String]) -> Result<()> {
+pub fn check_migrations(copied: &[Column], destination: &Destination, streamed: &[String]) -> Result<()> {
+    let known = &destination.columns;
     const FIX: &str = "If the source has changed, let one change of the table reach the sink first";
     let is_new = |column: &&Column| known.iter().all(|it| it.name != column.name);
     if let Some(Column { source_name, ty, .. }) =
@@ -89,9 +90,14 @@ pub fn check_migrations(copied: &[Column], known: &[Column], streamed: &[String]
         Some(_) if lacks_one => copied,
         last => &copied[..last.unwrap_or(0)],
     };
-    if let Some(Column { source_name, .. }) = unexplained.iter().find(is_new) {
+    let is_declared = |column: &Column| {
+        let mut rules = destination.options.columns.iter();
+        rules.any(|(name, rule)| rule.ty.is_some() && same_name(name, &column.source_name))
+    };
+    if let Some(Column { source_name, .. }) = unexplained.iter().filter(is_new).find(|it| !is_declared(it)) {
         refuse!(
-            "the stream has no `{source_name}`. {FIX}; if the connector leaves it out, add it to `exclude`"
+            "the stream has no `{source_name}`. {FIX}; if the connector leaves it out, add it to `exclude`; \
+             if it has only been null, declare its type"
         );
     }
     Ok(())

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use snowsink_decode::{DecodeOptions, Key};
+use snowsink_decode::{Column, DecodeOptions, Key};
 use snowsink_engine::{Route, short_hash};
 use snowsink_tables::default_table_name;
 
@@ -83,6 +83,12 @@ impl SourceTable {
         options: &DatabaseOptions,
         destination: &mut Destination,
     ) -> Result<Self> {
+        if route.spec.shared && options.source_table.is_none() {
+            refuse!(
+                "{} takes several topics, so name one of their tables with --source-table",
+                route.spec.table
+            );
+        }
         let topic = deployment.block_on(deployment.ddl.first_topic(&route.spec))?.filter(|it| !it.is_empty());
         let mut connection = connect(url)?;
         let name = find(
@@ -97,6 +103,10 @@ impl SourceTable {
             let key = description.key.iter().map(|column| column.name.clone()).collect();
             destination.options =
                 Arc::new(DecodeOptions { key, ..DecodeOptions::clone(&destination.options) });
+        }
+        // Tokens would show the key in plain text.
+        for column in &mut description.key {
+            column.from_hex.take_if(|_| route.spec.masked.contains(&Column::name_for(&column.name)));
         }
         let columns = columns::chosen(&description, destination)?;
         let (values, table) =

@@ -119,7 +119,7 @@ impl Connection for Mysql {
             };
             let (value, sizes) =
                 (format!("t.{}", quoted(&name)), [precision, scale].map(|it| it.parse().unwrap_or(0)));
-            key.extend((role == "PRI").then(|| key_column(&name, &value, &ty)));
+            key.extend((role == "PRI").then(|| key_column(&name, &value, &ty, sizes)));
             let reading = reading(&value, &ty, &full_type, sizes, nullable == "YES");
             columns.push(SourceColumn { name, reading, is_generated: false });
         }
@@ -170,13 +170,14 @@ impl Connection for Mysql {
     }
 }
 
-fn key_column(name: &str, value: &str, ty: &str) -> KeyColumn {
+fn key_column(name: &str, value: &str, ty: &str, [precision, scale]: [u32; 2]) -> KeyColumn {
     let text = "_utf8mb4 X'?'";
     let as_text = format!("HEX(CAST({value} AS CHAR))");
     let (as_hex, from_hex) = match ty {
         "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => {
             (as_text, Some(format!("CAST({text} AS DECIMAL(20))")))
         }
+        "decimal" => (as_text, Some(format!("CAST({text} AS DECIMAL({precision}, {scale}))"))),
         "binary" | "varbinary" => (format!("HEX({value})"), Some("X'?'".into())),
         "char" | "varchar" | "date" | "datetime" | "timestamp" | "uuid" => (as_text, Some(text.into())),
         // These are rounded as text, or sort otherwise than they compare.
@@ -212,7 +213,7 @@ fn reading(
         "bit" => (format!("BIN({value} + 0)"), Wire::Bits(precision.div_ceil(8) as usize), Kind::Bits),
         "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set" | "uuid"
         | "inet4" | "inet6" => (value.into(), Wire::Text, Kind::Text),
-        "json" => (value.into(), Wire::Text, Kind::Json),
+        "json" => (value.into(), Wire::SpacedJson, Kind::Json),
         "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => {
             (value.into(), Wire::Bytes, Kind::Bytes)
         }

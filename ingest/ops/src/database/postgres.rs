@@ -19,9 +19,12 @@ use super::wire::Wire;
 use crate::error::{Error, Result, refuse};
 
 /// Values are spelled as for Debezium. A row policy fails a query and hides no row, and scans repeat their order.
+/// A key must compare as it sorts, which takes the operators of its extension, such as citext.
 const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET extra_float_digits = 3; SET row_security = off; \
     SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0; SET statement_timeout = 0; \
-    SET default_transaction_read_only = on";
+    SET default_transaction_read_only = on; \
+    SELECT set_config('search_path', string_agg(DISTINCT opcnamespace::regnamespace::text, ','), false) FROM pg_opclass \
+    WHERE opcnamespace <> 'pg_catalog'::regnamespace HAVING count(*) > 0";
 const WAIT_FOR_WRITERS: Duration = Duration::from_secs(60);
 const NOW: &str =
     "(pg_current_wal_insert_lsn() - '0/0')::text, ceil(extract(epoch FROM clock_timestamp()) * 1000)::text";
@@ -38,7 +41,9 @@ const COLUMNS: &str = "WITH RECURSIVE chain AS (
     modifier::text, is_array::text, COALESCE(to_jsonb(a) ->> 'attgenerated', '')
   FROM chain JOIN pg_type ON pg_type.oid = id JOIN pg_attribute a ON a.attrelid = ? AND a.attnum = chain.attnum
   ORDER BY a.attnum, depth DESC";
-const KEY: &str = "SELECT a.attname::text, format_type(a.atttypid, a.atttypmod)
+/// A bound takes its column's collation, or it would be compared byte by byte.
+const KEY: &str = "SELECT a.attname::text, format_type(a.atttypid, a.atttypmod) || COALESCE((
+    SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation), '')
   FROM (SELECT * FROM pg_index WHERE indrelid = ? AND (indisprimary OR indisreplident) ORDER BY indisprimary DESC LIMIT 1) i
   CROSS JOIN unnest(i.indkey) WITH ORDINALITY AS k(attnum, place)
   JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.attnum WHERE place <= i.indnkeyatts ORDER BY place";

@@ -35,6 +35,8 @@ pub enum Wire {
     Bits(usize),
     /// As a JSON object.
     Hstore,
+    /// As MySQL prints it. Its log has no spaces, and `__HASH` covers the text.
+    SpacedJson,
     Boolean,
     /// A big-endian integer, divided by this.
     Count(i64),
@@ -92,6 +94,7 @@ impl Wire {
                 Cell::Bytes(lowest_first)
             }
             (Self::Hstore, _) => Cell::Text(as_java_map(serde_json::from_slice(raw).ok()?)),
+            (Self::SpacedJson, _) => Cell::Text(without_spaces(std::str::from_utf8(raw).ok()?)),
             (Self::Interval, _) => {
                 let [micros, days, months] = [..8, ..12, ..16].map(|end| raw.get(end));
                 let (micros, days, months) =
@@ -178,4 +181,24 @@ fn as_java_map(map: Map<String, serde_json::Value>) -> String {
         (hash ^ hash >> 16) % buckets
     };
     serde_json::Value::Object(map.into_iter().sorted_by_key(|(key, _)| bucket(key)).collect()).to_string()
+}
+
+/// Numbers and escapes keep their spelling.
+fn without_spaces(json: &str) -> String {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let is_kept = |c: &char| {
+        in_string ^= *c == '"' && !is_escaped;
+        is_escaped = *c == '\\' && !is_escaped;
+        in_string || *c != ' '
+    };
+    json.chars().filter(is_kept).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn json_loses_only_the_spaces_between_its_tokens() {
+        let printed = r#"{"a b": [1.50, "c \" d\\", " "], "e": {}}"#;
+        assert_eq!(super::without_spaces(printed), r#"{"a b":[1.50,"c \" d\\"," "],"e":{}}"#);
+    }
 }

@@ -105,11 +105,12 @@ impl Export {
         }
     }
 
-    /// When the file was begun, as far as its times tell. `None` for standard input.
-    pub fn written_ms(&self) -> Option<i64> {
+    /// When the file was made and when it was last written. `None` for a pipe.
+    pub fn written_ms(&self) -> Option<[i64; 2]> {
         let metadata = std::fs::metadata(&self.name).ok().filter(|_| self.copy.is_none())?;
-        let earliest = [metadata.created(), metadata.modified()].into_iter().flatten().min()?;
-        Some(jiff::Timestamp::try_from(earliest).ok()?.as_millisecond())
+        let ms = |time| Some(jiff::Timestamp::try_from(time).ok()?.as_millisecond());
+        let last = metadata.modified().ok()?;
+        Some([ms(metadata.created().map_or(last, |created| created.min(last)))?, ms(last)?])
     }
 
     pub fn rows(&self) -> u64 {

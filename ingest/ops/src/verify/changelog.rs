@@ -125,6 +125,7 @@ fn checks_of<'a>(
         _ => LastOffsets::new(),
     };
 
+    let erased_fields = runtime.block_on(ddl.erased_fields(spec))?;
     let known: &[Column] = columns.as_deref().unwrap_or_default();
     let mut checks = Vec::new();
     for (partition, position) in
@@ -145,6 +146,7 @@ fn checks_of<'a>(
             epoch,
             committed: committed.into_iter().map(|offset| offset.max(passed)).collect(),
             compacted_below: compacted.get(&(partition.at.partition, epoch)).copied().unwrap_or(0),
+            erased_fields: erased_fields.clone(),
             rows: rows.clone(),
             records: RecordDecoder::new(&settings.registry, runtime, &route, &partition.at, epoch, known),
             fields: Fields::new(known, &route.decode),
@@ -176,6 +178,8 @@ struct PartitionCheck<'a> {
     committed: Vec<i64>,
     /// A compaction keeps the last of the rows that it could delete.
     compacted_below: i64,
+    /// Each with the time of its erasure.
+    erased_fields: BTreeMap<String, i64>,
     /// `None` when there is no changelog.
     rows: Option<TopicRows>,
     records: RecordDecoder,
@@ -336,7 +340,9 @@ impl PartitionCheck<'_> {
         let has_before = stored.iter().chain(&expected).all(|row| row.contains_key(meta::BEFORE_DATA));
         let old_bits =
             stored.iter_mut().map(|row| self.fields.reorder_old_bits(row)).filter(|it| *it).count();
+        let erased = self.erased_in(&stored);
         for row in stored.iter_mut().chain(&mut expected) {
+            row.retain(|name, _| !erased.contains(&&**name));
             row.retain(|name, _| is_compared(name, is_tombstone, has_before && old_bits == 0));
             if old_bits > 0 {
                 row.remove(meta::HASH);
@@ -364,6 +370,20 @@ impl PartitionCheck<'_> {
                 format!("{place} differs: {}", contrast([stored, expected], ["the changelog", "the source"]))
             });
         }
+    }
+
+    /// The fields that `erase --column` has taken from these rows, and the metadata that was made from them.
+    fn erased_in(&self, stored: &[Row]) -> Vec<&str> {
+        let landed_ms = stored.first().and_then(|row| row.get(meta::SNOWFLAKE_TS_MS)?.parse::<i64>().ok());
+        let is_erased = |(name, ms): &(&String, &i64)| {
+            landed_ms <= Some(**ms) && stored.iter().all(|row| !row.contains_key(name.as_str()))
+        };
+        let mut names = Vec::from_iter(self.erased_fields.iter().filter(is_erased).map(|(name, _)| &**name));
+        if !names.is_empty() {
+            names.extend(self.route.spec.masked.iter().map(String::as_str));
+            names.extend([meta::HASH, meta::BEFORE_DATA, meta::RESCUED, meta::UNCHANGED]);
+        }
+        names
     }
 
     fn report_missing(&mut self, comparison: &mut Comparison) {

@@ -84,6 +84,10 @@ impl Model<'_> {
                 ColumnType::Number { .. } => {
                     return Err(format!("{name} holds numbers, and `{value}` is none"));
                 }
+                ColumnType::Binary => {
+                    let digits = value.strip_prefix("\\x").or(value.strip_prefix("0x")).unwrap_or(value);
+                    types::constant(&literal(digits), ColumnType::Binary)
+                }
                 ty => types::constant(&literal(value), ty),
             };
             Ok(format!("r.{} = {value}", field.quoted()))
@@ -136,6 +140,30 @@ impl Model<'_> {
             subquery(&self.changes_of_key(has_key)),
             self.is_listed(),
             self.nulls(values.chain([meta::HASH, meta::UNCHANGED])),
+        )
+    }
+
+    /// Without a key, an update is a delete and a create, and the create has the deleted row as its `BEFORE_DATA`.
+    pub fn erase_before_images(&self) -> Option<String> {
+        let (changelog, parts) = (self.spec.changelog(), self.record_of("e"));
+        let names = Vec::from_iter((1..=parts.len()).map(|n| format!("__sink_part{n}")));
+        let record = list(parts.iter().zip(&names).map(|(part, name)| format!("{part} AS {name}")));
+        let is_its = all_equal(self.record_of("c"), names.iter().map(|name| format!("x.{name}")).collect());
+        (!self.is_absent(meta::BEFORE_DATA)).then(|| {
+            format!(
+                "MERGE INTO {changelog} AS c USING (SELECT DISTINCT {record} FROM {changelog} AS e\n  \
+                 WHERE e.__HASH IS NULL AND e.__OP = 'E' AND e.__DELETED) AS x ON {is_its}\n\
+                 WHEN MATCHED AND c.BEFORE_DATA IS NOT NULL THEN UPDATE SET BEFORE_DATA = NULL"
+            )
+        })
+    }
+
+    /// A query that counts the erased changes that the connector sent at this time or later.
+    pub fn count_erased_since(&self, ms: i64) -> String {
+        format!(
+            "SELECT COUNT(*) FROM {} AS e WHERE e.__HASH IS NULL AND e.__OP = 'E' AND e.__PARTITION >= 0\n  \
+             AND COALESCE(e.__POPSINK_TS_MS, e.__SOURCE_TS_MS) >= {ms}",
+            self.spec.changelog()
         )
     }
 
@@ -192,6 +220,10 @@ impl Model<'_> {
                 "COALESCE(__SCHEMA_ID NOT IN ({}), __SNOWFLAKE_TS_MS < {since_ms}, TRUE)",
                 list(masked.iter().map(|known| known.schema.id))
             ),
+        };
+        let is_plain = match self.source.backfilled_plain.get(name) {
+            Some(ms) => format!("IFF(__PARTITION < 0, COALESCE(__POPSINK_TS_MS, 0) <= {ms}, {is_plain})"),
+            None => is_plain,
         };
         let members = held.iter().flat_map(|it| &it.members).map(String::as_str).unique();
         Ok(format!(

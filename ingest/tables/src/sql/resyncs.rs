@@ -5,10 +5,10 @@
 //!
 //! - that partition's rows up to its `__EPOCH` and `__OFFSET`;
 //! - rows that are before both its `__SOURCE_POS` and its `__SOURCE_TS_MS`, the copy's position and time;
-//! - without a position, rows that the connector sent well before that time;
+//! - where either lacks a position, rows that the connector sent well before that time;
 //! - backfills that began no later than its `__POPSINK_TS_MS`. The `__RUN_ID` loads after that are the copy.
 
-use snowsink_model::meta;
+use snowsink_model::{Key, meta};
 use snowsink_snowflake::Rows;
 use snowsink_snowflake::quote::literal;
 
@@ -38,13 +38,18 @@ impl Model<'_> {
             true => format!("{} = {} AND ", self.topic_of("r"), self.topic_of("t")),
             false => String::new(),
         };
+        // Without a key a row must count exactly once, so where it has no position its time decides.
+        let position = match self.key {
+            Key::Hash => "COALESCE(r.__SOURCE_POS, IFF(r.__sink_time > 0, 0, NULL))",
+            _ => "r.__SOURCE_POS",
+        };
         // Another program's backfill rows can name a real partition, and have no time.
         format!(
             "IFF(r.__PARTITION < 0, COALESCE(r.__POPSINK_TS_MS, 0) <= t.__POPSINK_TS_MS, COALESCE(\n    \
              {same_topic}r.__PARTITION = t.__SOURCE_SEQ AND r.__sink_place <= t.__sink_place\n    \
              OR r.__OP = 'R' AND r.__sink_time = 0\n    \
-             OR r.__SOURCE_POS < t.__SOURCE_POS AND r.__sink_time <= t.__sink_time\n    \
-             OR t.__SOURCE_POS IS NULL AND r.__POPSINK_TS_MS < t.__sink_time - {CLOCK_MARGIN_MS}, FALSE))"
+             OR {position} < t.__SOURCE_POS AND r.__sink_time <= t.__sink_time\n    \
+             OR (r.__SOURCE_POS IS NULL OR t.__SOURCE_POS IS NULL) AND r.__POPSINK_TS_MS < t.__sink_time - {CLOCK_MARGIN_MS}, FALSE))"
         )
     }
 

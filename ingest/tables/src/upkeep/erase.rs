@@ -1,9 +1,14 @@
 //! Removes a key's values, or a column's, from a table's objects.
 
+use std::collections::BTreeMap;
+
+use snowsink_model::{Column, meta};
+
 use crate::doubt::plain_text_cause;
 use crate::error::DdlError;
 use crate::observe::Execute;
 use crate::run::{Ddl, now_ms};
+use crate::source::keep_later;
 use crate::spec::{CurrentMode, TableSpec};
 use crate::sql::KeyPart;
 
@@ -16,6 +21,8 @@ pub struct Erasure {
     /// The key's columns, by their names in the changelog and at the source.
     pub columns: Vec<(String, String)>,
     pub changes: u64,
+    /// Those of `T`.
+    pub rows: u64,
     /// Rows of the error table that may be the key's.
     pub rejected: u64,
     /// How long Time Travel keeps the changelog's earlier states.
@@ -34,6 +41,9 @@ impl<S: Execute> Ddl<S> {
             found.columns.push((column.name.clone(), column.source_name.clone()));
         }
         found.changes = observer.count(action.clone(), &model.count_changes_of(&has_key)).await?;
+        if spec.mode() != CurrentMode::None {
+            found.rows = observer.count(action.clone(), &model.count_stored_rows_of(&has_key)).await?;
+        }
         if let Some(changelog) = &settled.objects.changelog {
             found.retention_days = changelog.retention_days;
             if changelog.error_logging != Some(false) {
@@ -56,6 +66,9 @@ impl<S: Execute> Ddl<S> {
             // Only a change that `T` has taken in can be found there by its offset.
             self.refresh(spec).await?;
             erased += observer.count(action.clone(), &model.erase_key(&has_key)).await?;
+            if let Some(statement) = model.erase_before_images() {
+                observer.run(action.clone(), &statement).await?;
+            }
             observer.run(action.clone(), &model.insert_erasure(now_ms())).await?;
             self.refresh(spec).await?;
             let mut left = observer.count(action.clone(), &model.count_changes_of(&has_key)).await?;
@@ -83,11 +96,39 @@ impl<S: Execute> Ddl<S> {
         self.rebuild(spec, false).await?;
         let erased =
             observer.count(format!("erase {} from {}", field.name(), spec.changelog()), &statement).await?;
+        let erased_at = (field.name().to_owned(), now_ms());
+        self.record(spec, |source| source.erased_fields.extend([erased_at])).await?;
         self.rebuild(spec, true).await?;
         let cause = plain_text_cause(field.name());
         let ended = settled.source.plain_text_doubts(&spec.masked).remove_entry(&cause);
         self.record(spec, |source| source.cleared.extend(ended)).await?;
         Ok(erased)
+    }
+
+    /// Whether a copy of the source from this time may have a key that has since been deleted and erased.
+    pub async fn has_erased_since(&self, spec: &TableSpec, ms: i64) -> Result<bool, DdlError> {
+        let settled = self.preview(spec).await?.1;
+        if !settled.source.traits.erasures {
+            return Ok(false);
+        }
+        let action = format!("look for erased keys in {}", spec.changelog());
+        Ok(self.observer(spec).count(action, &settled.own_model(spec)?.count_erased_since(ms)).await? > 0)
+    }
+
+    /// The fields that have been erased, each with the time when.
+    pub async fn erased_fields(&self, spec: &TableSpec) -> Result<BTreeMap<String, i64>, DdlError> {
+        Ok(self.preview(spec).await?.1.source.erased_fields)
+    }
+
+    /// Backfilled rows name no schema, so this is the only record of what they have in plain text.
+    pub async fn note_backfill(&self, spec: &TableSpec, columns: &[Column], ms: i64) -> Result<(), DdlError> {
+        let names = columns.iter().map(|column| column.field().0.to_owned());
+        let plain = names.filter(|name| !meta::is_reserved(name) && !spec.masked.contains(name));
+        let (plain, known) = (Vec::from_iter(plain.map(|name| (name, ms))), self.remembered(spec));
+        if plain.iter().any(|(name, ms)| known.backfilled_plain.get(name) < Some(ms)) {
+            self.record(spec, |source| keep_later(&mut source.backfilled_plain, plain)).await?;
+        }
+        Ok(())
     }
 
     /// Snowflake lets no single row of an error table be changed.

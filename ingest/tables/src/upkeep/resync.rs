@@ -26,6 +26,12 @@ pub struct Resync {
     pub is_shared: bool,
 }
 
+impl Resync {
+    pub fn replaces_same(&self, other: &Self) -> bool {
+        self.ends.data.iter().all(|end| other.ends.data.contains(end))
+    }
+}
+
 /// A copy that has been loaded as backfill rows.
 #[derive(Default)]
 pub struct Copied {
