@@ -93,7 +93,9 @@ def test_a_killed_backfill_goes_on_in_each_range_and_doubles_no_row(source, emul
 
 def test_a_key_compares_as_it_sorts_so_that_no_page_skips_a_row(source, local):
     if source.name == "postgresql":
-        source.execute("CREATE SCHEMA far; CREATE EXTENSION citext SCHEMA far")
+        source.execute(
+            "CREATE SCHEMA far; CREATE EXTENSION IF NOT EXISTS citext; ALTER EXTENSION citext SET SCHEMA far"
+        )
         types = {"icu": 'text COLLATE "und-x-icu"', "caseless": "far.citext", "digits": "numeric(30, 2)"}
         source.execute("CREATE DATABASE icu TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en' ENCODING 'UTF8'")
     else:

@@ -78,7 +78,7 @@ def test_the_corpus_gives_the_same_rows_as_in_native_tables(tmp_path, processes,
     local.run("--from", corpus.dump, config=iceberg(current=mode))
 
     def rows(target, table):
-        kept = ({name: it for name, it in row.items() if name not in OF_THE_RUN} for row in target.rows(table))
+        kept = ({name: it for name, it in sorted(row.items()) if name not in OF_THE_RUN} for row in target.rows(table))
         return sorted(map(repr, kept))
 
     tables = {corpus.target_table(table) + suffix for table in corpus.tables for suffix in ("", "_APPEND")}

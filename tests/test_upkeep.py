@@ -389,14 +389,13 @@ def test_a_file_that_was_written_over_does_not_tell_its_time(local):
 @pytest.mark.parametrize("key", [("id",), ()], ids=["keyed", "keyless"])
 def test_changes_without_a_position_that_come_late_are_replaced_by_their_time(local, key):
     items = Items(local, key=key)
-    items.insert(1)
-    items.run()
-    items.insert(2, 3)
+    items.insert(1, 2, 3)
     items.lose(lambda: items.source.delete(items.source.find(id=3)))
     for at, record in enumerate(items.records):
         value = json.loads(record.value)
         value.get("payload", value)["source"].update(lsn=None, sequence=None)
         items.records[at] = replace(record, value=json.dumps(value).encode())
+    local.run("--from", write_dump(items.dump, items.records[:1]), config=items.config)
     as_of = datetime.fromtimestamp(items.records[-1].timestamp_ms / 1000 + 120, UTC)
     items.command("resync", items.export(), "--as-of", as_of.isoformat(), "--yes")
     items.run()

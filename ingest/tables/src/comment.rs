@@ -27,6 +27,7 @@ pub(crate) enum Owner {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "there are a few for each table")]
 pub(crate) enum ObjectComment {
     Changelog(Source),
     Pipe {

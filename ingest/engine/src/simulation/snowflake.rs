@@ -122,6 +122,7 @@ impl Account {
         let last = self.rows.range((partition, 0)..(partition + 1, 0)).next_back();
         last.map_or(LastRowLookup::NoRows, |((_, offset), row)| {
             LastRowLookup::Row(LastRow {
+                is_erased: false,
                 epoch: 0,
                 offset: *offset,
                 hash: row.hash,

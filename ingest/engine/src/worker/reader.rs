@@ -426,8 +426,7 @@ offset - 1
         let rows = self.decoder.finish().rows;
         self.expect.take().is_some_and(|expected| {
             let same = |row| {
-                // An erased row has lost its hash.
-                expected.hash.is_none_or(|hash| number(&rows, meta::HASH, row) == Some(hash))
+                (expected.is_erased || number(&rows, meta::HASH, row) == expected.hash)
                     && number(&rows, meta::SOURCE_TS_MS, row) == expected.source_ts_ms.map(i128::from)
             };
             expected.offset == offset && (0..rows.num_rows()).any(same)

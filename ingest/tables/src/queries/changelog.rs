@@ -23,6 +23,8 @@ pub struct LastRow {
     pub offset: i64,
     pub hash: Option<i128>,
     pub source_ts_ms: Option<i64>,
+    /// It has lost its hash.
+    pub is_erased: bool,
 }
 
 /// The highest values among a partition's rows. Snapshot rows count only for the offset.
@@ -146,12 +148,13 @@ impl TopicRows {
 
     /// A row that names the topic is later than any that does not.
     pub async fn last_row(&self, partition: i32) -> Result<Option<LastRow>, Error> {
-        let columns = "__EPOCH, __OFFSET, __HASH, __SOURCE_TS_MS";
+        let columns = "__EPOCH, __OFFSET, __HASH, __SOURCE_TS_MS, __OP";
         let last = "ORDER BY __TOPIC NULLS LAST, __EPOCH DESC NULLS LAST, __OFFSET DESC LIMIT 1";
         let rows = self.select(columns, &format!("= {partition}"), last).await?;
         let Some(row) = rows.data.first() else { return Ok(None) };
         let (epoch, hash, source_ts_ms) = (cell(row, 0).unwrap_or(0), cell(row, 2), cell(row, 3));
-        Ok(cell(row, 1).map(|offset| LastRow { epoch, offset, hash, source_ts_ms }))
+        let is_erased = cell(row, 4) == Some('E');
+        Ok(cell(row, 1).map(|offset| LastRow { epoch, offset, hash, source_ts_ms, is_erased }))
     }
 
     /// Offsets count only in `epoch`.
