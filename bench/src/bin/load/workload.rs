@@ -1,12 +1,10 @@
 //! Endless streams of change events.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use fastrand::Rng;
-use snowsink_bench::{Event, orders_with_schemas, shapes, without_schemas};
+use snowsink_bench::{Event, orders_as_avro, orders_with_schemas, shapes, without_schemas};
 use snowsink_decode::{Registered, Schemas};
-use snowsink_engine::source::dump::DumpReader;
 
 use crate::converters::{flattened, json_schemas, mongodb, with_schema_ids};
 use crate::protobuf;
@@ -38,15 +36,9 @@ pub struct Template {
     varied: Vec<Range<usize>>,
 }
 
-fn corpus(file: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "../../tests/corpus/pg-orders-bench", file].iter().collect()
-}
-
 /// What a registry has for the workloads: each schema's id, type and text.
 pub fn registered() -> Vec<(u32, &'static str, String)> {
-    let text = std::fs::read(corpus("avro-schemas.json")).expect("the corpus is part of the checkout");
-    let by_id: std::collections::HashMap<u32, String> = serde_json::from_slice(&text).expect("schemas by id");
-    let avro = by_id.into_iter().map(|(id, schema)| (id, "AVRO", schema));
+    let avro = orders_as_avro().1.into_iter().map(|(id, schema)| (id, "AVRO", schema));
     let first = &orders_with_schemas()[0];
     let json = json_schemas(first).map(|(id, schema)| (id, "JSON", schema));
     avro.chain(json).chain(protobuf::schemas(first).map(|(id, schema)| (id, "PROTOBUF", schema))).collect()
@@ -101,10 +93,8 @@ impl Workload {
 }
 
 fn avro_records() -> Vec<(Vec<u8>, Vec<u8>)> {
-    let path = corpus("events-avro.jsonl.zst");
-    let mut reader = DumpReader::open(&path, &path).expect("the corpus is part of the checkout");
-    let records = std::iter::from_fn(|| reader.next_record().expect("the corpus is a dump"));
-    records.map(|record| (record.key.unwrap_or_default(), record.value.unwrap_or_default())).collect()
+    let events = orders_as_avro().0.into_iter();
+    events.map(|event| (event.key.unwrap_or_default(), event.payload.unwrap_or_default())).collect()
 }
 
 /// Text looks the same in JSON and in Avro, unless JSON escapes it, and then it is left as it is.
@@ -139,6 +129,18 @@ impl Round {
         value.clone_from(&template.value);
         for span in &template.varied {
             value[span.clone()].iter_mut().for_each(|byte| *byte = self.0[usize::from(*byte)]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// Every part of the load test begins with this, and CI runs none of them.
+    #[test]
+    fn the_registry_has_a_key_and_a_value_of_each_format() {
+        let registered = super::registered();
+        for format in ["AVRO", "JSON", "PROTOBUF"] {
+            assert!(registered.iter().filter(|(_, ty, _)| *ty == format).count() >= 2, "{format}");
         }
     }
 }
