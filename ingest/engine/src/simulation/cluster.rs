@@ -152,10 +152,11 @@ impl Cluster {
                 || world.is_caught_up()
                 || world.now() > FAULTY_PERIOD + LONGEST_RECOVERY
         };
-        while !is_over() {
+        // The group steps back to the changelog's last row when tokens are lost, so it must be over twice in a row.
+        let mut was_over = false;
+        while !(std::mem::replace(&mut was_over, is_over()) && was_over) {
             sleep(Duration::from_secs(1)).await;
         }
-        sleep(Duration::from_secs(1)).await;
         (0..self.processes.len()).for_each(|process| self.kill(process));
         sleep(QUIET_AFTER).await;
 
