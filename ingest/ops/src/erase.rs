@@ -94,7 +94,10 @@ pub fn column(deployment: &Deployment, route: &Route, name: &str, confirm: Confi
 
 fn finish(deployment: &Deployment, route: &Route, erased: &[Letter], report: Report) -> Result<Report> {
     let (ddl, spec) = (&deployment.ddl, &route.spec);
-    let doubt_ms = deployment.block_on(ddl.doubt_since(spec, Doubt::DeadLetters))?;
+    let doubt_ms = match erased {
+        [] => None,
+        _ => deployment.block_on(ddl.doubt_since(spec, Doubt::DeadLetters))?,
+    };
     for page in pages(erased) {
         let (Letter { at, epoch, .. }, offsets) = (&page[0], Vec::from_iter(page.iter().map(|it| it.offset)));
         deployment.block_on(deployment.dead_letter_table().erase(
@@ -104,7 +107,7 @@ fn finish(deployment: &Deployment, route: &Route, erased: &[Letter], report: Rep
             &offsets,
         ))?;
     }
-    if let Some(since_ms) = doubt_ms.filter(|_| !erased.is_empty())
+    if let Some(since_ms) = doubt_ms
         && waiting_letters(&Store::new(deployment)?, deployment, route)?.is_empty()
     {
         deployment.block_on(ddl.end_doubt(spec, Doubt::DeadLetters, since_ms))?;

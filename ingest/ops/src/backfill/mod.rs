@@ -50,12 +50,12 @@ pub fn from_files(
     let mut job = Job { lenient: options.lenient, again, ..Job::new(deployment, route, progress)? };
     let is_known = !job.planned.columns.is_empty();
     let (parts, _) = job.check_files(paths, options)?;
-    for (part, _) in parts.iter().filter(|_| is_known) {
-        if let Part::File(export) = part
-            && let Some([_, written_ms]) = export.written_ms()
-        {
-            job.refuse_erased(part, written_ms)?;
-        }
+    let written = parts.iter().filter_map(|(part, _)| match part {
+        Part::File(export) => export.written_ms().map(|[_, last_ms]| (part, last_ms)),
+        _ => None,
+    });
+    if is_known && let Some((oldest, written_ms)) = written.min_by_key(|(_, ms)| *ms) {
+        job.refuse_erased(oldest, written_ms)?;
     }
     let reports = job.load(&parts, now_ms())?;
     job.refresh().map(|()| reports)
