@@ -119,6 +119,20 @@ pub fn word_gaps(block: &[u8; BLOCK]) -> u32 {
     gaps & !(gaps >> 1)
 }
 
+/// Asks for the memory that lies `bytes` after the start of `items[at]`, which need not exist.
+/// A batch has more columns than the processor follows by itself, and each is used too slowly for it to notice.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], at: usize, bytes: usize) {
+    let address = items.as_ptr().wrapping_add(at).wrapping_byte_add(bytes);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch is a hint that may name any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Runs `work` as compiled for AVX2 and the bit instructions of its time, if the processor has them.
 /// That covers only what is inlined into it. It takes a tenth off the row compressor's time.
 #[inline(always)]

@@ -54,6 +54,15 @@ pub struct HttpSettings<'a> {
 impl HttpSettings<'_> {
     /// A connection pool that follows no redirects. For loopback it ignores the environment's proxy.
     pub fn client(&self, is_loopback: bool) -> Result<Client, Error> {
+        self.client_on_demand(is_loopback)?()
+    }
+
+    /// Checks the settings now, and leaves the rest for a caller that may never need it: loading the system's
+    /// certificates takes a tenth of a second.
+    pub fn client_on_demand(
+        &self,
+        is_loopback: bool,
+    ) -> Result<impl FnOnce() -> Result<Client, Error> + Send + use<>, Error> {
         let mut builder = Client::builder()
             .user_agent(concat!("snowsink/", env!("CARGO_PKG_VERSION")))
             .default_headers(HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]))
@@ -74,7 +83,8 @@ impl HttpSettings<'_> {
         if let Some(pem) = self.ca_pem {
             builder = builder.tls_certs_merge(certificates(pem)?);
         }
-        builder.build().map_err(|error| Error::settings(format!("cannot set up TLS: {}", root_cause(&error))))
+        let failed = |error| Error::settings(format!("cannot set up TLS: {}", root_cause(&error)));
+        Ok(move || builder.build().map_err(failed))
     }
 }
 

@@ -16,6 +16,7 @@ use snowsink_model::{Column, ColumnType};
 use super::padded_text::PaddedText;
 use crate::digits::POWERS;
 use crate::limits::{MAX_BINARY_BYTES, MAX_VARCHAR_CHARS};
+use crate::simd;
 use crate::types::{Datum, Instant, Unit, decimal, number};
 
 pub(crate) struct Builder {
@@ -212,6 +213,7 @@ impl Builder {
     pub(super) fn try_text(&mut self, row: usize, text: PaddedText<'_>) -> bool {
         let Cells::Text(ends, all) = &mut self.cells else { return false };
         let Some(end) = claim(&mut self.filled, ends, row) else { return false };
+        simd::prefetch(all.as_bytes(), all.len(), 256);
         text.append_to(all);
         *end = all.len() as i32;
         true
@@ -416,6 +418,7 @@ impl Builder {
 /// The row's cell, now marked as filled, if there is room for it.
 #[inline(always)]
 fn claim<'a, T>(filled: &mut [u64], cells: &'a mut [T], row: usize) -> Option<&'a mut T> {
+    simd::prefetch(cells, row, 128);
     let (bits, cell) = (filled.get_mut(row / 64)?, cells.get_mut(row)?);
     debug_assert!(*bits >> (row % 64) & 1 == 0, "a column was set twice in one row");
     *bits |= 1 << (row % 64);

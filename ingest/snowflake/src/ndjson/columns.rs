@@ -25,6 +25,9 @@ const MAX_SCALAR_BYTES: usize = 64;
 const SHORT_TEXT: usize = 64;
 const LONG_TEXT: usize = 192;
 
+/// How many bytes ahead of the row a column is prefetched. Otherwise a wide table's writer mostly waits for memory.
+const AHEAD: usize = 128;
+
 /// Writes each row as `{`, then `"KEY":value,` for each column that varies, then the tail.
 pub struct RowWriter<'a> {
     columns: Vec<Column<'a>>,
@@ -150,6 +153,16 @@ impl<'a> VarLen<'a> {
     #[inline(always)]
     fn range(self, row: usize) -> Range<usize> {
         self.offsets[row] as usize..self.offsets[row + 1] as usize
+    }
+
+    /// Like [`range`](Self::range), for a caller that goes on to later rows.
+    #[inline(always)]
+    fn next_range(self, row: usize) -> Range<usize> {
+        let range = self.range(row);
+        simd::prefetch(self.offsets, row, AHEAD);
+        simd::prefetch(self.bytes, range.end, 2 * AHEAD);
+        simd::prefetch(self.bytes, range.end, 2 * AHEAD + 64);
+        range
     }
 
     fn get(self, row: usize) -> &'a [u8] {
@@ -280,7 +293,7 @@ impl<'a> Column<'a> {
         }
         macro_rules! copy {
             ($items:expr, $width:expr) => {{
-                let value = $items.range(row);
+                let value = $items.next_range(row);
                 let block = $items.bytes.get(value.start..).and_then(<[u8]>::first_chunk::<{ $width }>);
                 let Some(block) = block.filter(|_| value.len() <= $width) else {
                     return self.write_long(row, text, spare);
@@ -290,20 +303,20 @@ impl<'a> Column<'a> {
             }};
         }
         let (in_range, len) = match self.values {
-            Values::Integer(values) => return Ok(member!(false, |out| out.integer(values[row])).1),
+            Values::Integer(values) => return Ok(member!(false, |out| out.integer(next(values, row))).1),
             Values::Decimal(values, scale) => {
-                return Ok(member!(false, |out| out.decimal(values[row], scale)).1);
+                return Ok(member!(false, |out| out.decimal(next(values, row), scale)).1);
             }
-            Values::Float(values) => return Ok(member!(false, |out| out.float(values[row])).1),
+            Values::Float(values) => return Ok(member!(false, |out| out.float(next(values, row))).1),
             Values::Boolean(values) => return Ok(member!(false, |out| out.boolean(values.value(row))).1),
             Values::Short(items) => copy!(items, SHORT_TEXT),
             Values::Long(items) => copy!(items, LONG_TEXT),
             Values::Escaped(_) | Values::Binary(..) => return self.write_long(row, text, spare),
-            Values::Date(values) => member!(false, |out| out.date(values[row].into())),
-            Values::Time(values) => member!(false, |out| out.time::<9>(values[row])),
-            Values::Millis(values) => member!(false, |out| out.timestamp::<3>(values[row])),
-            Values::Micros(values) => member!(false, |out| out.timestamp::<6>(values[row])),
-            Values::Nanos(values) => member!(false, |out| out.timestamp::<9>(values[row])),
+            Values::Date(values) => member!(false, |out| out.date(next(values, row).into())),
+            Values::Time(values) => member!(false, |out| out.time::<9>(next(values, row))),
+            Values::Millis(values) => member!(false, |out| out.timestamp::<3>(next(values, row))),
+            Values::Micros(values) => member!(false, |out| out.timestamp::<6>(next(values, row))),
+            Values::Nanos(values) => member!(false, |out| out.timestamp::<9>(next(values, row))),
         };
         if in_range { Ok(len) } else { Err(EncodeError::OutOfRange { column: self.name.to_owned() }) }
     }
@@ -319,7 +332,7 @@ impl<'a> Column<'a> {
                 text.bytes(items.get(row));
             }
             Values::Escaped(items) => {
-                let value = items.range(row);
+                let value = items.next_range(row);
                 text.escaped(&items.bytes[value.start..], value.len(), spare);
             }
             Values::Binary(items, format) => {
@@ -341,6 +354,12 @@ impl<'a> Column<'a> {
         text.store(&self.end, self.end_len.into());
         Ok(len)
     }
+}
+
+#[inline(always)]
+fn next<T: Copy>(values: &[T], row: usize) -> T {
+    simd::prefetch(values, row, AHEAD);
+    values[row]
 }
 
 fn is_json(field: &Field) -> bool {

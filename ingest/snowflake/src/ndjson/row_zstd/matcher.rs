@@ -23,6 +23,9 @@ const LAST_WORD: u32 = 4;
 const COLUMNS: usize = 2048;
 /// Literals are copied this many at a time.
 const COPY_BYTES: usize = 48;
+/// So many places are looked up before any is compared. The lookups then do not wait for each other, and the
+/// earlier text has reached the cache when its turn comes. That takes 7% off the encoder's time.
+const CANDIDATES_AT_ONCE: usize = 128;
 
 /// Where a value begins in the text.
 #[derive(Clone, Copy)]
@@ -41,10 +44,7 @@ struct Match {
 }
 
 pub struct Matcher {
-    /// By the hash of eight bytes: their latest place, and above that more bits of the hash. No place is 0.
-    places: Box<[u32; 1 << TABLE_LOG]>,
-    /// Each column's latest value, which at least has the same key before it.
-    latest: Box<[u32; COLUMNS]>,
+    table: Table,
     matches: Vec<Match>,
     sequences: Vec<Sequence>,
     literals: Vec<u8>,
@@ -54,8 +54,7 @@ impl Matcher {
     pub fn new() -> Self {
         let most_matches = MAX_BLOCK_BYTES / MIN_MATCH as usize + 1;
         Self {
-            places: Box::new([0; _]),
-            latest: Box::new([0; _]),
+            table: Table { places: Box::new([0; _]), latest: Box::new([0; _]) },
             matches: vec![Match::default(); most_matches],
             sequences: vec![Sequence::default(); most_matches],
             literals: vec![0; MAX_BLOCK_BYTES + COPY_BYTES],
@@ -64,8 +63,8 @@ impl Matcher {
 
     /// For a text that starts anew.
     pub fn forget(&mut self) {
-        self.places.fill(0);
-        self.latest.fill(0);
+        self.table.places.fill(0);
+        self.table.latest.fill(0);
     }
 
     /// Splits `text[start..end]` into sequences and literals. `anchors` lie in that range, in order.
@@ -78,45 +77,30 @@ impl Matcher {
 
     #[inline(always)]
     fn search(&mut self, text: &[u8], start: u32, end: u32, anchors: &[Anchor]) -> usize {
-        let (places, latest) = (&mut *self.places, &mut *self.latest);
-        // Notes a place. Returns the last one with these bytes, or else 0 or more than any place.
-        let mut swap = |at: u32, salt: u16| {
-            let bytes = u64::from_le_bytes(*bytes_at(text, at));
-            let hash = bytes.wrapping_add(salt.into()).wrapping_mul(0x9e37_79b1_85eb_ca87);
-            let tag = (hash >> (32 - TABLE_LOG)) as u32 & !PLACE_MASK;
-            std::mem::replace(&mut places[(hash >> (64 - TABLE_LOG)) as usize], tag | at) ^ tag
-        };
-        let is_before = |earlier: u32, at: u32| earlier.wrapping_sub(1) < at - 1;
         let mut found = Found { text, covered: start, limit: end, matches: &mut self.matches, count: 0 };
-        let too_early = anchors.iter().take_while(|anchor| anchor.at < REACH).count();
-        for &Anchor { at, column, text_len } in &anchors[too_early..] {
-            let same_key = std::mem::replace(&mut latest[usize::from(column) % COLUMNS], at);
-            let text_end = at + u32::from(text_len);
-            if text_end + OVERLAP < found.covered {
-                continue;
-            }
-            let same_value = swap(at, column);
-            let earlier = select(is_before(same_value, at), same_value, same_key);
-            if at + OVERLAP >= found.covered && is_before(earlier, at) {
-                found.compare(at, earlier);
-            }
-            if text_len == 0 {
-                continue;
-            }
-            // One byte back, since the match may have ended with a gap.
-            let mut at = at.max(found.covered.saturating_sub(1));
-            while at + LAST_WORD < text_end {
-                at += simd::word_gaps(bytes_at(text, at)).trailing_zeros() + 1;
-                if at + LAST_WORD >= text_end {
+        let mut candidates = Candidates { text, pairs: [(0, 0); _], count: 0 };
+        for &Anchor { at, column, text_len } in anchors.iter().skip_while(|anchor| anchor.at < REACH) {
+            candidates.add(at, self.table.swap_value(text, at, column));
+            let words_end = (at + u32::from(text_len)).saturating_sub(LAST_WORD + 1);
+            let mut from = at;
+            loop {
+                if candidates.count >= CANDIDATES_AT_ONCE {
+                    found.compare_all(&mut candidates);
+                }
+                if from >= words_end {
                     break;
                 }
-                let earlier = swap(at, 0);
-                if is_before(earlier, at) {
-                    found.compare(at, earlier);
-                    at = at.max(found.covered.saturating_sub(1));
+                let wanted = u32::MAX >> REACH.saturating_sub(words_end - from);
+                let mut gaps = simd::word_gaps(bytes_at(text, from)) & wanted;
+                while gaps != 0 {
+                    let word = from + gaps.trailing_zeros() + 1;
+                    candidates.add(word, self.table.swap(text, word, 0));
+                    gaps &= gaps - 1;
                 }
+                from += REACH;
             }
         }
+        found.compare_all(&mut candidates);
         found.count
     }
 
@@ -140,6 +124,59 @@ impl Matcher {
     }
 }
 
+/// Where things were last seen. No place is 0.
+struct Table {
+    /// By the hash of eight bytes: their latest place, and above that more bits of the hash.
+    places: Box<[u32; 1 << TABLE_LOG]>,
+    /// Each column's latest value, which at least has the same key before it.
+    latest: Box<[u32; COLUMNS]>,
+}
+
+impl Table {
+    /// Notes a place. Returns the last one with these bytes, or else 0 or more than any place.
+    #[inline(always)]
+    fn swap(&mut self, text: &[u8], at: u32, salt: u16) -> u32 {
+        let bytes = u64::from_le_bytes(*bytes_at(text, at));
+        let hash = bytes.wrapping_add(salt.into()).wrapping_mul(0x9e37_79b1_85eb_ca87);
+        let tag = (hash >> (32 - TABLE_LOG)) as u32 & !PLACE_MASK;
+        std::mem::replace(&mut self.places[(hash >> (64 - TABLE_LOG)) as usize], tag | at) ^ tag
+    }
+
+    /// The same for a value, which falls back on its column's latest.
+    #[inline(always)]
+    fn swap_value(&mut self, text: &[u8], at: u32, column: u16) -> u32 {
+        let same_key = std::mem::replace(&mut self.latest[usize::from(column) % COLUMNS], at);
+        let same_value = self.swap(text, at, column);
+        select(is_before(same_value, at), same_value, same_key)
+    }
+}
+
+#[inline(always)]
+fn is_before(earlier: u32, at: u32) -> bool {
+    earlier.wrapping_sub(1) < at - 1
+}
+
+/// Places that wait to be compared, each with an earlier one.
+struct Candidates<'a> {
+    text: &'a [u8],
+    /// As many as a byte can count, so that no index needs a check.
+    pairs: [(u32, u32); 256],
+    count: usize,
+}
+
+impl Candidates<'_> {
+    /// Keeps the pair only if `earlier` is a place, with no branch on that.
+    #[inline(always)]
+    fn add(&mut self, at: u32, earlier: u32) {
+        let is_place = is_before(earlier, at);
+        self.pairs[usize::from(self.count as u8)] = (at, earlier);
+        self.count += usize::from(is_place);
+        let first = (select(is_place, earlier, at) - REACH) as usize;
+        simd::prefetch(self.text, first, 0);
+        simd::prefetch(self.text, first, 2 * BLOCK);
+    }
+}
+
 /// A block's matches so far.
 struct Found<'a> {
     text: &'a [u8],
@@ -151,6 +188,15 @@ struct Found<'a> {
 }
 
 impl Found<'_> {
+    #[inline(always)]
+    fn compare_all(&mut self, candidates: &mut Candidates<'_>) {
+        for &(at, earlier) in &candidates.pairs[..std::mem::take(&mut candidates.count)] {
+            if at + OVERLAP >= self.covered {
+                self.compare(at, earlier);
+            }
+        }
+    }
+
     /// Adds what is the same around two places, if enough of it is not covered yet.
     #[inline(always)]
     fn compare(&mut self, at: u32, earlier: u32) {
