@@ -42,6 +42,12 @@ def copy(target, command, source, table, *flags, config=FAST, **how):
     return target.command(command, "--table", table, "--source", source.url(), "--yes", *flags, config=config, **how)
 
 
+def test_a_resync_of_a_table_that_does_not_exist_says_so_before_it_asks(source, local):
+    source.execute("CREATE TABLE unseen (id integer PRIMARY KEY); INSERT INTO unseen VALUES (1)")
+    first, second = (copy(local, "resync", source, "unseen").stderr for _ in range(2))
+    assert "does not exist" in first and "does not exist" not in second and "unseen is resynced" in second
+
+
 def test_the_corpus_gives_the_values_and_hashes_of_the_stream(source, local, tmp_path, processes):
     corpus, streamed = CorpusSet(CORPUS[source.name]), Local(tmp_path / "streamed", processes)
     source.execute((corpus.folder / "workload.sql").read_text())

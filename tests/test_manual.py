@@ -8,8 +8,10 @@ import textwrap
 
 import pytest
 
+from devenv.live_cdc import Debezium
 from devenv.system import ROOT, free_ports
 from harness import change, snowsink, wait_until, write_dump
+from harness.databases import PostgresSource
 from harness.snowsink import BINARY
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -86,10 +88,10 @@ def shell(tmp_path):
         "scripts/kafka": shlex.join([str(ROOT / "scripts" / "kafka"), "--dir", str(tmp_path / "kafka")]),
         "scripts/live-cdc": shlex.join([str(ROOT / "scripts" / "live-cdc"), "--dir", str(tmp_path / "cdc")]),
     }
-    env = os.environ | {"PATH": f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}"}
 
     def run(line, stdin=""):
         line = re.sub("|".join(swaps), lambda found: swaps[found[0]], line)
+        env = os.environ | {"PATH": f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}"}
         done = subprocess.run(["bash", "-c", line], cwd=tmp_path, env=env, input=stdin, capture_output=True, text=True)
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
         return done.stdout
@@ -104,12 +106,14 @@ def wait_for_rows(shell, count):
     wait_until(lambda: shell(decode).count('"row":') == count, "Debezium")
 
 
-def test_the_tutorial_prints_what_it_shows(shell, start_emulator, tmp_path):
+def test_the_tutorial_prints_what_it_shows(shell, start_emulator, tmp_path, monkeypatch):
     emulator, config = start_emulator("--commit-delay-ms", 0), tmp_path / "snowsink.toml"
     printed, psql, queries, changes = "", "", 0, 0
     for language, text in blocks(ROOT / "docs" / "getting-started.md"):
         if language == "sql":
-            psql = psql or re.search(r"^ +(\S*psql .*)", printed, re.MULTILINE)[1]
+            if not psql:
+                psql = re.search(r"^ +(\S*psql .*)", printed, re.MULTILINE)[1]
+                monkeypatch.setenv("SNOWSINK_SOURCE", re.search(r"export SNOWSINK_SOURCE=(.*)", printed)[1])
             shell(f"{psql} --set=ON_ERROR_STOP=1", stdin=text)
             changes += len(re.findall(r"\(\d+, '|^UPDATE|^DELETE", text, re.MULTILINE))
             wait_for_rows(shell, changes)
@@ -122,8 +126,32 @@ def test_the_tutorial_prints_what_it_shows(shell, start_emulator, tmp_path):
         else:
             assert language == "sh"
             for line in text.splitlines():
-                printed = shell(re.sub(r"postgresql://\S+", psql.rpartition(" ")[2], line))
+                printed = shell(line)
                 if line.startswith("snowsink init"):
                     config.write_text(config.read_text().replace("[snowflake]", f'[snowflake]\nurl = "{emulator.url}"'))
                     emulator.admin((tmp_path / "setup.sql").read_text())
     assert queries and emulator.requests("append")
+
+
+def test_the_manual_s_signal_resyncs_a_table_from_debezium_s_snapshot(kafka, local, tmp_path):
+    [signal] = [text for language, text in blocks(ROOT / "docs" / "upkeep.md") if language == "sql"]
+    create, insert = signal.splitlines()
+    source, debezium, config = PostgresSource(tmp_path), Debezium(tmp_path), kafka.config()
+    settings = {"skipped_operations": "t", "signal_data_collection": "public.debezium_signal"}
+
+    def has_ids(ids):
+        local.run("--once", config=config)
+        return sorted(row["ID"] for row in local.rows("ORDERS")) == ids
+
+    try:
+        source.start()
+        source.execute(f"{create} CREATE TABLE orders (id integer PRIMARY KEY); INSERT INTO orders VALUES (1), (2)")
+        debezium.start(source.server, kafka.address, kafka.tag, 2, **settings)
+        source.execute("TRUNCATE orders; INSERT INTO orders VALUES (3)")
+        wait_until(lambda: has_ids([1, 2, 3]), "the rows that the skipped truncate leaves")
+        local.command("resync", "--table", "ORDERS", "--next-snapshot", "--yes", config=config)
+        source.execute(insert)
+        wait_until(lambda: has_ids([3]), "the resync")
+    finally:
+        debezium.erase()
+        source.server.erase()

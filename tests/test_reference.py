@@ -43,7 +43,8 @@ def reference():
     shared = [flag for flag, count in uses.items() if count > 3]
     parts = ["## Shared flags\n", table(shared)]
     for name, about, flags in every:
-        names = [f"`{flag[0].split()[0]}`" for flag in flags if flag in shared and uses[flag] < len(every)]
+        taken = [flag[0].rpartition(", ")[2] for flag in flags if flag in shared and uses[flag] < len(every)]
+        names = [f"`{flag.split()[0]}`" for flag in taken]
         parts += [f"## `snowsink {name}`\n", f"{about}.{' Takes ' + ', '.join(names) + '.' if names else ''}\n"]
         parts += [table(own)] if (own := [flag for flag in flags if flag not in shared]) else []
     return "\n" + "\n".join(parts)

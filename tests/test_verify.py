@@ -41,7 +41,7 @@ def test_real_events_that_landed_show_no_difference(quick, name, topics):
     source = ["--from", CorpusSet(name).dump, "--topics", topics]
     quick.run(*source, config=QUICK)
     output = verify(quick, *source, "--complete")
-    assert output.count("source = changelog") == output.count("changelog = current state") >= 2
+    assert output.count("topic = changelog") == output.count("changelog = current state") >= 2
 
 
 def test_a_removed_a_doubled_and_an_altered_row_are_each_found(quick, tmp_path):

@@ -23,6 +23,14 @@ from .system import LOOPBACK, ROOT, Daemon, SetupError, free_ports, run, write_p
 DEBEZIUM_VERSION = "3.6.3.Final"
 DATABASE = "shop"
 
+# What docs/debezium-and-kafka.md asks for, beyond what every test's connector has.
+RECOMMENDED: dict[str, object] = {
+    "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    "value.converter.replace.null.with.default": "false",
+    "heartbeat.interval.ms": 10_000,
+    "publish.via.partition.root": "true",
+}
+
 
 class Postgres:
     def __init__(self, folder: Path) -> None:
@@ -150,13 +158,14 @@ def _start(options: argparse.Namespace, postgres: Postgres, broker: Broker, debe
         broker.start()
     brokers = options.brokers or broker.address()
     print("Starting Debezium", file=sys.stderr)
-    debezium.start(postgres, brokers, options.prefix, options.partitions)
+    debezium.start(postgres, brokers, options.prefix, options.partitions, **RECOMMENDED)
 
     # A new folder, as the tokens in an earlier one belong to topics that are gone.
     target = tempfile.mkdtemp(prefix="snowflake-", dir=broker.folder)
     sink = ["snowsink", "run", "--local", target, "--brokers", brokers]
+    print(f"Keep the database's URL, for psql and for snowsink:\n  export SNOWSINK_SOURCE={postgres.psql()[-1]}")
     print(f"Write to the database:\n  {shlex.join(postgres.psql())}")
-    print(f"Run the sink:\n  {shlex.join([*sink, '--topics', f'^{options.prefix}[.].*'])}")
+    print(f"Run the sink, unless you follow the tutorial:\n  {shlex.join([*sink, '--topics', f'^{options.prefix}[.].*'])}")
 
 
 def main() -> None:

@@ -85,7 +85,7 @@ pub struct EncodedBatch {
     pub shape: Option<Arc<Shape>>,
     /// The source's time of the last row.
     pub as_of_ms: Option<i64>,
-    /// Each after its shard, and in offset order within a shard.
+    /// `(shard, body)` pairs, in offset order within a shard.
     pub bodies: Vec<(usize, Body)>,
     /// The number of shards that its tokens state.
     pub shards: usize,

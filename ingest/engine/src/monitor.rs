@@ -1,9 +1,10 @@
 //! What the engine tells the outside about itself: for the progress bar, the summary and the metrics.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use snowsink_decode::Counts;
 use snowsink_snowflake::ObjectName;
 use snowsink_tables::Health;
@@ -109,10 +110,10 @@ pub struct Monitor(Arc<Mutex<Arc<Snapshot>>>);
 
 impl Monitor {
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.lock().clone()
     }
 
     pub(crate) fn publish(&self, snapshot: Snapshot) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(snapshot);
+        *self.0.lock() = Arc::new(snapshot);
     }
 }

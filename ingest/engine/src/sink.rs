@@ -105,8 +105,8 @@ impl Sink {
         });
         let outcome = runtime.block_on(async {
             tokio::select! {
-            outcome = coordinator.run(messages) => Ok(outcome?),
-            error = watch_binary_format(&session, binary_format, check_interval) => Err(error),
+                outcome = coordinator.run(messages) => Ok(outcome?),
+                error = watch_binary_format(&session, binary_format, check_interval) => Err(error),
             }
         });
         exits.iter().for_each(|worker| drop(worker.send(Command::Exit)));

@@ -32,4 +32,4 @@ pub use plan::{DropPlan, Step};
 pub use run::{Ddl, Ensured, Health, Latest, Status};
 pub use spec::{CurrentMode, Deletes, Grant, Keyless, Order, TableSpec, default_table_name};
 pub use sql::KeyPart;
-pub use upkeep::{Compaction, Copied, Erasure, Resync};
+pub use upkeep::{Compaction, Copied, Erasure, Removed, Resync};

@@ -1,8 +1,9 @@
 //! The operations on a table, and what this process remembers between them.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use snowsink_model::{Column, Key, Shape, meta};
 
 use crate::comment::{Definition, ObjectComment, Owner};
@@ -166,7 +167,7 @@ impl<S: Execute> Ddl<S> {
             }
         };
         if !topic.is_empty() {
-            let first = lock(&table.memory).topic.get_or_insert_with(|| topic.into()).clone();
+            let first = table.memory.lock().topic.get_or_insert_with(|| topic.into()).clone();
             plan::check_topic(spec, Some(&first), topic)?;
         }
         if let Some(changelog) = &settled.objects.changelog {
@@ -183,7 +184,7 @@ impl<S: Execute> Ddl<S> {
 
     /// Whether rows of `shape`, which was just ensured, may have a column that is younger than the pipe.
     pub fn has_late_columns(&self, spec: &TableSpec, shape: &Shape) -> bool {
-        lock(&self.table(spec).memory).settled.as_ref().is_none_or(|settled| {
+        self.table(spec).memory.lock().settled.as_ref().is_none_or(|settled| {
             let known = settled.objects.changelog.iter().flat_map(|it| &it.columns);
             let known: HashSet<_> = known.map(|column| column.name()).collect();
             !settled.objects.pipe_has_all_columns()
@@ -199,7 +200,7 @@ impl<S: Execute> Ddl<S> {
         otherwise: &str,
     ) -> Result<bool, DdlError> {
         let table = self.table(spec);
-        let Some(step) = step.filter(|step| !lock(&table.memory).tried.contains(&step.sql)) else {
+        let Some(step) = step.filter(|step| !table.memory.lock().tried.contains(&step.sql)) else {
             return Ok(false);
         };
         let has_run = match self.observer(spec).apply(&step).await {
@@ -210,7 +211,7 @@ impl<S: Execute> Ddl<S> {
                 false
             }
         };
-        lock(&table.memory).tried.insert(step.sql);
+        table.memory.lock().tried.insert(step.sql);
         Ok(has_run)
     }
 
@@ -228,7 +229,7 @@ impl<S: Execute> Ddl<S> {
 
     /// Makes the next call look at Snowflake again.
     pub fn forget(&self, spec: &TableSpec) {
-        lock(&self.table(spec).memory).settled = None;
+        self.table(spec).memory.lock().settled = None;
     }
 
     /// Applies changed settings and repairs what is broken. For the start of a run, and then now and again.
@@ -261,7 +262,7 @@ impl<S: Execute> Ddl<S> {
 
     /// Refreshes a dynamic table that this process has made, so that its first rows need not wait for its lag.
     pub async fn show_first_rows(&self, spec: &TableSpec) -> Result<(), DdlError> {
-        let is_due = std::mem::take(&mut lock(&self.table(spec).memory).awaits_first_rows);
+        let is_due = std::mem::take(&mut self.table(spec).memory.lock().awaits_first_rows);
         if is_due && spec.mode().is_dynamic() { self.refresh(spec).await } else { Ok(()) }
     }
 
@@ -272,7 +273,7 @@ impl<S: Execute> Ddl<S> {
         let mut since_ms = now_ms();
         // Another process may have cleared it by a clock that is ahead.
         loop {
-            lock(&table.memory).source.traits.doubts.insert(doubt.cause().into(), since_ms);
+            table.memory.lock().source.traits.doubts.insert(doubt.cause().into(), since_ms);
             match self.settle_in_turn(spec, None, context()).await?.source.cleared.get(doubt.cause()) {
                 Some(cleared_ms) if *cleared_ms >= since_ms => since_ms = cleared_ms + 1,
                 _ => return Ok(()),
@@ -282,7 +283,7 @@ impl<S: Execute> Ddl<S> {
 
     /// Records a sign of this time, and says whether the doubt stands. One that was cleared since then does not.
     pub async fn note_doubt(&self, spec: &TableSpec, doubt: Doubt, sign_ms: i64) -> Result<bool, DdlError> {
-        lock(&self.table(spec).memory).source.traits.doubts.insert(doubt.cause().into(), sign_ms);
+        self.table(spec).memory.lock().source.traits.doubts.insert(doubt.cause().into(), sign_ms);
         Ok(self.doubt_since(spec, doubt).await?.is_some())
     }
 
@@ -311,7 +312,7 @@ impl<S: Execute> Ddl<S> {
     /// Merges, unless there is nothing new or a backfill is running. Returns whether it did.
     pub async fn merge(&self, spec: &TableSpec) -> Result<bool, DdlError> {
         let observer = self.observer(spec);
-        let is_sound = lock(&self.table(spec).memory).settled.as_ref().is_some_and(|it| !it.rebuild_is_due);
+        let is_sound = self.table(spec).memory.lock().settled.as_ref().is_some_and(|it| !it.rebuild_is_due);
         // An error here means a missing or stale stream, which the merge repairs.
         if is_sound && !self.owes_merge(spec) && matches!(observer.stream_has_data().await, Ok(false)) {
             return Ok(false);
@@ -426,7 +427,7 @@ impl<S: Execute> Ddl<S> {
     pub async fn drop(&self, spec: &TableSpec, plan: &DropPlan) -> Result<(), DdlError> {
         let table = self.table(spec);
         let _turn = table.changing.lock().await;
-        *lock(&table.memory) = Memory::default();
+        *table.memory.lock() = Memory::default();
         for step in &plan.steps {
             self.observer(spec).apply(step).await?;
         }
@@ -441,7 +442,7 @@ impl<S: Execute> Ddl<S> {
     ) -> Result<Arc<Settled>, DdlError> {
         let table = self.table(spec);
         let _turn = table.changing.lock().await;
-        add(&mut lock(&table.memory).source);
+        add(&mut table.memory.lock().source);
         self.settle_in_turn(spec, None, context()).await
     }
 
@@ -452,11 +453,11 @@ impl<S: Execute> Ddl<S> {
 
     /// What this process last knew of the source.
     pub(crate) fn remembered(&self, spec: &TableSpec) -> Source {
-        lock(&self.table(spec).memory).source.clone()
+        self.table(spec).memory.lock().source.clone()
     }
 
     fn owes_merge(&self, spec: &TableSpec) -> bool {
-        lock(&self.table(spec).memory).owes_merge
+        self.table(spec).memory.lock().owes_merge
     }
 
     /// Returns whether anything was refreshed or merged.
@@ -482,7 +483,7 @@ impl<S: Execute> Ddl<S> {
                     break;
                 }
                 observer.run(format!("merge into {}", spec.table), &model.merge_stream()).await?;
-                lock(&table.memory).owes_merge = false;
+                table.memory.lock().owes_merge = false;
                 has_acted = true;
             }
             // A rule that came while the merge was on its way may have come with rows that it took.
@@ -512,7 +513,7 @@ impl<S: Execute> Ddl<S> {
         // Boxed, since each caller's future would hold this large one several times, and overflow a thread's stack.
         let settled = Arc::new(Box::pin(self.convergence(spec, new_rows, context).settle()).await?);
         let table = self.table(spec);
-        let mut memory = lock(&table.memory);
+        let mut memory = table.memory.lock();
         memory.source = settled.source.clone();
         memory.awaits_first_rows |= settled.is_new;
         memory.owes_merge |= settled.has_initial_rows;
@@ -526,7 +527,7 @@ impl<S: Execute> Ddl<S> {
         new_rows: Option<NewRows<'a>>,
         context: Context,
     ) -> Convergence<'a, S> {
-        let remembered = lock(&self.table(spec).memory).source.clone();
+        let remembered = self.table(spec).memory.lock().source.clone();
         Convergence::new(self.observer(spec), new_rows, remembered, context)
     }
 
@@ -535,14 +536,14 @@ impl<S: Execute> Ddl<S> {
     }
 
     fn table(&self, spec: &TableSpec) -> Arc<Table> {
-        lock(&self.tables).entry(spec.table.clone()).or_default().clone()
+        self.tables.lock().entry(spec.table.clone()).or_default().clone()
     }
 }
 
 impl Table {
     /// The last outcome, if these rows need nothing beyond it.
     fn ready_for(&self, spec: &TableSpec, new_rows: NewRows<'_>) -> Result<Option<Arc<Settled>>, DdlError> {
-        let memory = lock(&self.memory);
+        let memory = self.memory.lock();
         plan::check_topic(spec, memory.topic.as_deref(), new_rows.topic)?;
         let is_enough = |settled: &Arc<Settled>| {
             let context = Context { refused: settled.refused.clone(), ..context() };
@@ -584,9 +585,4 @@ fn context_of_merge() -> Context {
 
 pub(crate) fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
-}
-
-/// No holder can leave the value half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -78,7 +78,7 @@ impl CopyArgs {
         }
         require_exports(&self.files)?;
         let Some(typed) = &self.source else { return Ok(None) };
-        let text = typed.clone().or(std::env::var(URL_VARIABLE).ok());
+        let text = typed.clone().or(std::env::var(URL_VARIABLE).ok()).filter(|text| !text.trim().is_empty());
         Ok(Some(DatabaseUrl::parse(
             &text.ok_or_else(|| usage(format!("give --source a URL, or set {URL_VARIABLE}")))?,
         )?))
@@ -116,7 +116,9 @@ pub fn resync(ResyncArgs { next_snapshot, as_of, confirmation, copy }: ResyncArg
         None => {
             backfill::resync_with_files(context, route, (&copy.files, &copy.export), as_of, progress, confirm)
         }
-    })
+    })?;
+    logging::tell(&format!("{} is resynced", copy.table));
+    Ok(())
 }
 
 /// Shows the progress of `work`, and then its reports. `if_partial` follows an error in the middle.

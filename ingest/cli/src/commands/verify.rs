@@ -37,7 +37,8 @@ pub fn run(Args { target, source, options }: Args) -> Result<()> {
     })?;
     say(&summary(&comparisons));
     let differences = comparisons.iter().map(|it| it.differences).sum();
-    ensure!(differences == 0, "{} difference(s)", count(differences));
+    let fix = "`snowsink resync` makes a current-state table equal its database or an export";
+    ensure!(differences == 0, "{} difference(s)\n{fix}", count(differences));
     Ok(())
 }
 

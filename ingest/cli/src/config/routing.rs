@@ -1,8 +1,9 @@
 //! Which table a topic goes to, and with which settings.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::{Mutex, MutexGuard};
 use regex::{Captures, Regex};
 use snowsink_engine::source::Topics;
 use snowsink_engine::{Route, Router};
@@ -122,7 +123,7 @@ impl Routing {
     }
 
     fn learned(&self) -> MutexGuard<'_, Learned> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+        self.learned.lock()
     }
 
     /// The default database and schema, with this name.

@@ -50,7 +50,9 @@ fn read_named(path: &Path) -> Result<String, String> {
 
 impl ConfigText {
     pub fn read(path: &Path) -> Result<Self, String> {
-        Ok(Self::new(path, read_named(path)?))
+        let fix =
+            if path.exists() { "" } else { "; `snowsink init` writes one, and `--local DIR` needs none" };
+        Ok(Self::new(path, read_named(path).map_err(|error| error + fix)?))
     }
 
     pub fn new(path: &Path, text: String) -> Self {

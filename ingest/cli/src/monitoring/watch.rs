@@ -1,9 +1,10 @@
 //! What the HTTP handlers share: the engine's snapshots, their recent past, and the verdicts on its health.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use snowsink_engine::{Monitor, Snapshot, TableReport, TableState, now_ms};
 use snowsink_snowflake::ObjectName;
 
@@ -25,7 +26,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn history(&self) -> MutexGuard<'_, History> {
-        self.history.lock().unwrap_or_else(PoisonError::into_inner)
+        self.history.lock()
     }
 
     /// Why the sink is not alive, if it is not.

@@ -27,7 +27,7 @@ fn matches(member: Lookup<'_>) -> bool {
         && !has("__deleted")
 }
 
-/// Whether this names a heartbeat, a transaction marker, a logical message or a schema change.
+/// Whether this names a heartbeat, a transaction metadata event, a logical message or a schema change.
 pub(super) fn is_control_schema(name: &str) -> bool {
     name.starts_with("io.debezium.connector.")
         && [".Heartbeat", ".TransactionMetadataValue", ".MessageValue", ".SchemaChangeValue", ".Notification"]
@@ -35,7 +35,7 @@ pub(super) fn is_control_schema(name: &str) -> bool {
             .any(|ending| name.ends_with(ending))
 }
 
-/// Whether a record is one of Debezium's heartbeats, transaction markers or schema changes.
+/// Whether a record is one of Debezium's heartbeats, transaction metadata events or schema changes.
 pub(super) fn is_control(row: Row<'_>) -> bool {
     let has = |name| row.get(name) != Value::Absent;
     is_control_schema(&row.layout.name)

@@ -2,7 +2,8 @@
 //!
 //! A format calls [`recognise`] once for each schema, and reads records as the answer says. [`read`] then turns
 //! what it read into change events. A new envelope is a module here, and a line in [`NESTED`] if its images are
-//! members of the record, or else an arm in [`read`]. What has to be unwrapped first goes through `wrapped`.
+//! members of the record, or else an arm in [`read`]. What has to be unwrapped first goes through `wrapped`,
+//! once its marker field sets `Layout::may_be_wrapped`. `Op::parse` knows only Debezium's letters.
 
 mod debezium;
 mod event;

@@ -50,7 +50,7 @@ pub(super) enum Body<'a> {
     Json(Input<'a>),
     Binary(&'a mut dyn BinaryReader, &'a [u8]),
     /// Neither JSON nor framed, as a key that is a big-endian number or `Struct{id=1}`.
-    Bare,
+    Opaque,
 }
 
 impl Default for Frames {
@@ -133,8 +133,8 @@ impl Frames {
                 }
             }
             (_, Some((id, body)), _) => (id, Some(body)),
-            (.., [] | [0, ..]) if part == "key" || !bytes.is_empty() => return Ok(Body::Bare),
-            _ if part == "key" && bytes.starts_with(b"Struct{") => return Ok(Body::Bare),
+            (.., [] | [0, ..]) if part == "key" || !bytes.is_empty() => return Ok(Body::Opaque),
+            _ if part == "key" && bytes.starts_with(b"Struct{") => return Ok(Body::Opaque),
             _ => {
                 let payload = settings.unwraps.then(|| payload_of(bytes)).flatten();
                 return Ok(Body::Json(Input::new(payload.unwrap_or(bytes))));
@@ -212,9 +212,9 @@ fn id_in_front(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     }
 }
 
-/// Why a value is [`Body::Bare`].
+/// Why a value is [`Body::Opaque`].
 #[cold]
-pub(super) fn why_bare(value: &[u8], format: Format) -> DecodeError {
+pub(super) fn why_opaque(value: &[u8], format: Format) -> DecodeError {
     match value.get(1..).and_then(<[u8]>::first_chunk).map(|id| u32::from_be_bytes(*id)) {
         None => {
             bad_record("value", "begins with a zero byte, and is cut short before the end of its schema id")

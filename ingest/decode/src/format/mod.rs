@@ -1,7 +1,9 @@
 //! Record bytes to wire values.
 //!
-//! A new binary format is a module here that implements the two traits in [`reader`], and a line in
-//! `schemas::BINARY_FORMATS`. It asks `envelope::recognise` how to read a record.
+//! A new format is a module here, which asks `envelope::recognise` how to read a record. With registry schemas it
+//! implements the two traits in [`reader`], and gets a line in `schemas::BINARY_FORMATS`. Without them it needs a
+//! variant of `frame::Body` and a reader in [`RecordReader`], as JSON has. A variant of [`Format`] lets a table insist
+//! on it.
 
 pub(crate) mod avro;
 mod frame;
@@ -43,7 +45,7 @@ impl RecordReader {
         values: &'b mut Values<'a>,
     ) -> Result<Message<'b>, DecodeError> {
         match self.frames.open(bytes, headers, &self.settings, schemas)? {
-            Body::Json(_) if matches!(self.settings.format, Format::Avro | Format::Protobuf) => {
+            Body::Json(_) if !matches!(self.settings.format, Format::Auto | Format::Json) => {
                 let name = format!("{:?}", self.settings.format);
                 let setting = name.to_lowercase();
                 Err(bad_record(
@@ -51,7 +53,7 @@ impl RecordReader {
                     format!("is not {name} with a schema id, and the table has format = \"{setting}\""),
                 ))
             }
-            Body::Bare => Err(frame::why_bare(bytes, self.settings.format)),
+            Body::Opaque => Err(frame::why_opaque(bytes, self.settings.format)),
             Body::Json(input) => self.json.value(input, &self.settings, values),
             Body::Binary(reader, bytes) => {
                 reader.value(bytes, values).map_err(|why| bad_record("value", why))
@@ -69,7 +71,7 @@ impl RecordReader {
         values: &'b mut Values<'a>,
     ) -> Result<ReadKey<'b>, DecodeError> {
         match self.frames.open(bytes, headers, &self.settings, schemas)? {
-            Body::Bare => {
+            Body::Opaque => {
                 Ok(ReadKey::Record(if bytes.is_empty() { RecordKey::Null } else { RecordKey::Opaque }))
             }
             Body::Json(mut input) => Ok(match self.json.key(&mut input, &self.settings, values) {

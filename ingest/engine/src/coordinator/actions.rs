@@ -19,7 +19,7 @@ use crate::partition::{Action, Event};
 use crate::source::{PartitionId, SourceAdmin};
 use crate::target::{Connector, Snowflake};
 use crate::topic::Offsets;
-use crate::worker::{Address, Assignment, Command};
+use crate::worker::{Address, Command, ReadRequest};
 
 const RECHECK_AFTER_PROBLEM: Duration = Duration::from_secs(30);
 /// Looking again at a refused rebuild wakes the warehouse.
@@ -86,7 +86,7 @@ impl<S: Snowflake> Services<S> {
             }
             Action::Read(plan) => {
                 let until = self.until.as_ref().and_then(|until| until.get(&at).copied());
-                tell_worker(Command::Read(Box::new(Assignment { address, at, route, plan: *plan, until })));
+                tell_worker(Command::Read(Box::new(ReadRequest { address, at, route, plan: *plan, until })));
             }
             Action::Pause => tell_worker(Command::Pause(address.id)),
             Action::Resume => tell_worker(Command::Resume(address.id)),

@@ -18,7 +18,7 @@ pub struct OwnedPartition {
     pub writer: PartitionWriter,
     /// Its generation is the one that `stats` and `requests` belong to.
     pub address: Address,
-    /// Each after its batch's end, and counted once the safe position has passed that.
+    /// Each with the offset where its batch ends, and counted once the committable offset has passed that.
     pub stats: VecDeque<(i64, BatchStats)>,
     /// They must not outlive their generation, as they would fence a later writer.
     pub requests: JoinSet<()>,
@@ -28,7 +28,7 @@ pub struct OwnedPartition {
     /// Why the reader waits for a schema.
     pub schema_problem: Option<String>,
     pub reported_failure: bool,
-    /// The safe position as last seen, and since when it has stood with work to do.
+    /// The committable offset as last seen, and since when it has stood with work to do.
     pub position: Option<i64>,
     pub stuck_since: Option<Instant>,
 }

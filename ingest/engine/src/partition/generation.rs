@@ -22,7 +22,7 @@ pub enum Need {
     Reopen,
 }
 
-/// Each after its offset, lowest first. Never empty.
+/// `(offset, letter)` pairs, lowest first. Never empty.
 #[derive(Debug)]
 struct Checkpoints(VecDeque<(i64, Checkpoint)>);
 
@@ -90,7 +90,7 @@ impl Generation {
     }
 
     pub fn push(&mut self, mut batch: EncodedBatch, now: Instant) {
-        self.checkpoints.forget_below(self.durable().unwrap_or(i64::MIN));
+        self.checkpoints.forget_below(self.committable_offset().unwrap_or(i64::MIN));
         self.checkpoints.0.extend(batch.checkpoints.drain(..));
         self.read_upto = self.read_upto.max(Some(batch.next));
         self.waiting_bytes += batch.dead_letters.iter().map(DeadLetter::bytes).sum::<usize>();
@@ -130,7 +130,7 @@ impl Generation {
     }
 
     /// Every record below this offset is committed, is a stored dead letter, or makes no row.
-    fn durable(&self) -> Option<i64> {
+    fn committable_offset(&self) -> Option<i64> {
         let unsafe_offsets =
             (self.channels.iter().filter_map(ChannelWriter::oldest_uncommitted).map(|(offset, _)| offset))
                 .chain(self.batches.front().map(|(batch, _)| batch.first))
@@ -144,7 +144,7 @@ impl Generation {
     }
 
     pub fn group_offset(&self) -> Option<GroupOffset> {
-        let (next, offset) = (self.durable()?, self.last_row());
+        let (next, offset) = (self.committable_offset()?, self.last_row());
         // Until the changelog is seen to be empty, the group must keep the evidence that it was not.
         if self.start.basis == Basis::Reload && next == 0 {
             return None;
@@ -178,7 +178,7 @@ impl Generation {
                 self.preparing = flushed;
                 return need.filter(|_| flushed);
             }
-            let floor = self.durable().map_or(-1, |next| next - 1);
+            let floor = self.committable_offset().map_or(-1, |next| next - 1);
             let (batch, read_at) = self.batches.pop_front()?;
             self.queue(batch, floor, read_at);
         }

@@ -7,10 +7,11 @@ mod glue;
 mod server;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use backon::{ConstantBuilder, ExponentialBuilder, Retryable};
+use parking_lot::Mutex;
 use snowsink_decode::{DecodeError, Decoder, Record, Registered, SchemaId, Schemas};
 use snowsink_snowflake::{HttpSettings, is_loopback};
 use tokio::runtime::Handle;
@@ -44,6 +45,8 @@ pub struct Registry {
 /// A fetch in progress. Concurrent callers for one id share its result.
 type Fetch = Arc<OnceCell<Result<(), RegistryError>>>;
 
+type Http = Result<reqwest::Client, RegistryError>;
+
 #[derive(Clone, Copy)]
 enum Api {
     Confluent,
@@ -51,7 +54,8 @@ enum Api {
 }
 
 struct Client {
-    http: reqwest::Client,
+    /// Made for the first schema, since a registry is often configured for topics that have none.
+    http: LazyLock<Http, Box<dyn FnOnce() -> Http + Send>>,
     /// Members of one registry, tried in this order.
     servers: Vec<Server>,
     fetches: Mutex<HashMap<SchemaId, Fetch>>,
@@ -118,7 +122,7 @@ impl Registry {
     /// Makes one attempt. After `Ok` a decoder can take, or refuse, a record with this id.
     pub async fn fetch(&self, id: SchemaId) -> Result<(), RegistryError> {
         let client = self.client_for(id)?;
-        let fetches = || client.fetches.lock().unwrap_or_else(PoisonError::into_inner);
+        let fetches = || client.fetches.lock();
         let fetch = fetches().entry(id).or_default().clone();
         let attempt = || async {
             if !self.schemas.contains(id) {
@@ -165,17 +169,22 @@ impl Client {
             split_urls(urls).map(|url| Server::new(url, &auth)).collect::<Result<_, _>>()?;
         let settings =
             HttpSettings { proxy: None, ca_pem, connect_timeout: CONNECT_TIMEOUT, timeout: REQUEST_TIMEOUT };
-        let http = settings
-            .client(servers.iter().all(|server| is_loopback(&server.url)))
-            .map_err(|error| RegistryError::Settings(error.to_string()))?;
+        let unusable = |error: snowsink_snowflake::Error| RegistryError::Settings(error.to_string());
+        let make = settings
+            .client_on_demand(servers.iter().all(|server| is_loopback(&server.url)))
+            .map_err(unusable)?;
         Ok(Self {
-            http,
+            http: LazyLock::new(Box::new(move || make().map_err(unusable))),
             servers,
             fetches: Mutex::default(),
             #[cfg(feature = "aws")]
             glue: None,
             permits: Semaphore::new(MAX_FETCHES),
         })
+    }
+
+    fn http(&self) -> Result<&reqwest::Client, RegistryError> {
+        self.http.as_ref().map_err(Clone::clone)
     }
 
     fn is_glue(&self) -> bool {
@@ -240,7 +249,7 @@ impl Client {
             SchemaId::Glue(version) => {
                 #[cfg(feature = "aws")]
                 if let Some(aws) = &self.glue {
-                    return glue::get(aws, &self.http, &self.servers[0], &version.to_string()).await;
+                    return glue::get(aws, self.http()?, &self.servers[0], &version.to_string()).await;
                 }
                 return Err(RegistryError::OtherRegistry(SchemaId::Glue(version)));
             }
@@ -253,8 +262,8 @@ impl Client {
         let mut failures = Vec::new();
         for server in &self.servers {
             let answer = match api {
-                Api::Confluent => server.get(&self.http, path, query).await,
-                Api::Apicurio => apicurio::get(&self.http, server, path).await,
+                Api::Confluent => server.get(self.http()?, path, query).await,
+                Api::Apicurio => apicurio::get(self.http()?, server, path).await,
             };
             match answer {
                 Ok(answer) => return Ok(answer),

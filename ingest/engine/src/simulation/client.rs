@@ -19,7 +19,7 @@ use crate::fault::Fault;
 use crate::resume::LastRowLookup;
 use crate::settings::{Route, Settings};
 use crate::source::{
-    Item, PartitionId, RecordSource, Reply, SourceAdmin, SourceError, SourceMetadata, add_payloads,
+    Item, PartitionId, PartitionMetadata, RecordSource, Reply, SourceAdmin, SourceError, add_payloads,
 };
 use crate::target::{Snowflake, dead_letters};
 use crate::token::{GroupOffset, LogIdentity, Token};
@@ -232,10 +232,10 @@ impl Snowflake for Client {
 }
 
 impl SourceAdmin for Client {
-    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, SourceError>>) {
+    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<PartitionMetadata, SourceError>>) {
         let world = self.world.get();
         let (partitions, group) = (world.logs.len() as u32, world.group[at.partition as usize].clone());
-        reply(Ok(SourceMetadata { identity: identity(), partitions, group, beginnings: Vec::new() }));
+        reply(Ok(PartitionMetadata { identity: identity(), partitions, group, beginnings: Vec::new() }));
     }
 
     fn identify(&self, _: &Arc<str>, reply: Reply<Option<LogIdentity>>) {

@@ -70,7 +70,7 @@ pub trait RecordSource: Send {
 
 /// What the source knows of a partition, apart from its records.
 #[derive(Debug, Clone)]
-pub struct SourceMetadata {
+pub struct PartitionMetadata {
     pub identity: LogIdentity,
     /// How many the topic has.
     pub partitions: u32,
@@ -90,7 +90,7 @@ pub async fn ask<T: Send + 'static>(call: impl FnOnce(Reply<T>)) -> Result<T, Fa
 
 /// Metadata and the consumer group. Replies come in the order of the calls, and are never from a cache.
 pub trait SourceAdmin: Send + Sync {
-    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, SourceError>>);
+    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<PartitionMetadata, SourceError>>);
     /// The topic's identity, or `None` if it is gone.
     fn identify(&self, topic: &Arc<str>, reply: Reply<Option<LogIdentity>>);
     /// Gives back the letters, each with its record if that can still be read.

@@ -12,7 +12,7 @@ pub use api::LastEvents;
 pub(crate) use api::{Events, OpenSource, SourceAdmin, SourceEvent, Subscription, ask};
 pub use api::{HeaderList, Input, Item, PartitionId, RecordSource};
 #[cfg(test)]
-pub(crate) use api::{Reply, SourceMetadata};
+pub(crate) use api::{PartitionMetadata, Reply};
 pub use error::SourceError;
 #[cfg(test)]
 pub(crate) use payloads::add_payloads;

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use snowsink_decode::{Column, OrderState, Shape};
 use snowsink_snowflake::{
     Append, BinaryFormat, ChannelStatus, ObjectName, OpenOptions, Opened, Remedy, Session, SqlClient,
@@ -102,7 +103,7 @@ impl Target {
         status: &mut ChannelStatus,
     ) -> Result<(), Fault> {
         let patience = WAIT_FOR_COUNTS.min(self.settings.tuning.channel_limits().commit_timeout / 2);
-        let surplus = (lock(&self.ledgers).get_mut(&(pipe.clone(), channel.into())))
+        let surplus = (self.ledgers.lock().get_mut(&(pipe.clone(), channel.into())))
             .and_then(|ledger| ledger.reconcile(status, patience, clock::now()));
         let Some(surplus) = surplus else { return Ok(()) };
         tracing::error!(
@@ -111,7 +112,7 @@ impl Target {
             surplus.abs(),
             if surplus > 0 { "more" } else { "fewer" },
         );
-        let spec = lock(&self.specs).get(pipe).cloned();
+        let spec = self.specs.lock().get(pipe).cloned();
         match spec {
             Some(spec) => self.raise_doubt(&spec, Doubt::RowCount).await,
             None => Ok(()),
@@ -134,10 +135,6 @@ impl Target {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Snowflake for Target {
     fn settings(&self) -> &Settings {
         &self.settings
@@ -157,13 +154,13 @@ impl Snowflake for Target {
         let options = OpenOptions { offset_token: None, fail_on_uncommitted_rows };
         let opened = self.streaming.open(pipe, channel, options).await?;
         let key = (pipe.clone(), channel.to_owned());
-        lock(&self.ledgers).get_mut(&key).map(Ledger::close);
+        self.ledgers.lock().get_mut(&key).map(Ledger::close);
         self.reconcile(pipe, channel, &mut opened.status.clone()).await?;
-        if lock(&self.ledgers).get(&key).is_some_and(Ledger::awaits_counts) {
+        if self.ledgers.lock().get(&key).is_some_and(Ledger::awaits_counts) {
             let cause = format!("Snowflake has yet to count the rows of channel {channel} of {pipe}");
             return Err(Fault::new(Remedy::Retry, cause));
         }
-        lock(&self.ledgers).insert(key, Ledger::new(&opened.status));
+        self.ledgers.lock().insert(key, Ledger::new(&opened.status));
         Ok(opened)
     }
 
@@ -191,7 +188,7 @@ impl Snowflake for Target {
             start_token: request.start_token.to_string(),
             end_token: request.end_token.to_string(),
         };
-        if let Some(ledger) = lock(&self.ledgers).get_mut(&(pipe.clone(), channel.into())) {
+        if let Some(ledger) = self.ledgers.lock().get_mut(&(pipe.clone(), channel.into())) {
             ledger.sending(&append.end_token, request.body.rows);
         }
         let _turn = self.appends.acquire().await;
@@ -212,7 +209,7 @@ impl Snowflake for Target {
     }
 
     async fn columns(&self, spec: &TableSpec, since: Instant) -> Result<Option<Vec<Column>>, Fault> {
-        let shared = lock(&self.observations).entry(spec.changelog()).or_default().clone();
+        let shared = self.observations.lock().entry(spec.changelog()).or_default().clone();
         let mut observation = shared.lock().await;
         if let Some((_, columns)) = observation.as_ref().filter(|(began, _)| *began >= since) {
             return Ok(columns.clone());
@@ -239,7 +236,7 @@ impl Snowflake for Target {
             return Err(Fault::new(Remedy::Fatal, refusal));
         }
         let spec = &route.spec;
-        lock(&self.specs).insert(spec.pipe(), spec.clone());
+        self.specs.lock().insert(spec.pipe(), spec.clone());
         // Before there is a column of the type, so that the user can still declare another.
         try_join_all(Trial::for_values(shape).into_iter().map(|trial| self.require(spec, trial))).await?;
         let ensured = {

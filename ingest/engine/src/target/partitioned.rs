@@ -1,8 +1,8 @@
 //! Puts a partitioned table in doubt when its changes arrive under its partitions' names.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Mutex, MutexGuard};
 use snowsink_snowflake::{ObjectName, SqlClient};
 use snowsink_tables::queries::partitions::{self, Lookalike};
 use snowsink_tables::{CurrentMode, Ddl, Doubt, TableSpec};
@@ -22,7 +22,7 @@ pub struct PartitionWatch(Mutex<HashMap<ObjectName, Seen>>);
 
 impl PartitionWatch {
     fn seen(&self) -> MutexGuard<'_, HashMap<ObjectName, Seen>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// A look that fails is made again at the next check.

@@ -6,4 +6,4 @@ mod thread;
 
 pub use reader::{Flow, Reader, ReaderContext};
 pub use shards::shard_of;
-pub use thread::{Address, Assignment, Command, Worker, WorkerEvent};
+pub use thread::{Address, Command, ReadRequest, Worker, WorkerEvent};

@@ -235,13 +235,13 @@ impl Reader {
     ) -> Flow {
         let offset = known.offset;
         match found.map(|record| RecordId::of(record, self.is_dump)) {
-Some(found) if found == known => {}
-Some(found) if found.offset == offset => return self.end(Report::Replaced { offset }, context),
-_ => self.stats.warnings.push(format!(
-"the last record that was read, offset {offset}, is gone from the source. If it was compacted away, \
-                 later ones may have been too"
-)),
-}
+            Some(found) if found == known => {}
+            Some(found) if found.offset == offset => return self.end(Report::Replaced { offset }, context),
+            _ => self.stats.warnings.push(format!(
+                "the last record that was read, offset {offset}, is gone from the source. If it was compacted \
+                 away, later ones may have been too"
+            )),
+        }
         let is_near = self.next.is_some_and(|next| (1..NEAR).contains(&(next - offset)));
         self.go_on(is_near, now, context)
     }
@@ -269,10 +269,10 @@ _ => self.stats.warnings.push(format!(
         if let Some(next) = self.next.filter(|next| *next < offset && !self.has_reported_gap) {
             self.has_reported_gap = true;
             self.stats.warnings.push(format!(
-"the dump has a gap at offsets {next} to {}. Unless they made no rows, or were transaction markers or \
-                 compacted away, the table lacks their changes",
-offset - 1
-));
+                "the dump has a gap at offsets {next} to {}. Unless they made no rows, or were transaction \
+                 markers or compacted away, the table lacks their changes",
+                offset - 1
+            ));
         }
     }
 

@@ -49,7 +49,7 @@ impl Sharder {
         self.committed.len()
     }
 
-    /// A record without a key, such as a truncate, concerns all shards, so it gets a batch of its own.
+    /// A record without a key, such as a truncate, concerns all shards, so it shares no batch with keyed ones.
     pub fn needs_new_batch(&self, key: Option<&[u8]>) -> bool {
         !self.rows.is_empty() && self.keyed != Some(key.is_some())
     }

@@ -39,7 +39,7 @@ pub enum WorkerEvent {
 type Notify = Arc<dyn Fn(Address, WorkerEvent) + Send + Sync>;
 
 pub enum Command {
-    Read(Box<Assignment>),
+    Read(Box<ReadRequest>),
     Pause(PartitionId),
     Resume(PartitionId),
     /// The schema that `WorkerEvent::NeedSchema` asked for is there.
@@ -51,7 +51,7 @@ pub enum Command {
     Exit,
 }
 
-pub struct Assignment {
+pub struct ReadRequest {
     pub address: Address,
     pub at: TopicPartition,
     pub route: Arc<Route>,
@@ -215,7 +215,7 @@ impl Worker {
             self.readers.changed.push(id);
         };
         match command {
-            Command::Read(assignment) => self.begin(*assignment, now),
+            Command::Read(request) => self.begin(*request, now),
             Command::Pause(id) => change(id, &|slot| {
                 slot.paused = true;
                 slot.reader.pause();
@@ -233,7 +233,7 @@ impl Worker {
         self.update_source()
     }
 
-    fn begin(&mut self, Assignment { address, at, route, plan, until }: Assignment, now: Instant) {
+    fn begin(&mut self, ReadRequest { address, at, route, plan, until }: ReadRequest, now: Instant) {
         let id = address.id;
         self.remove(id);
         if self.readers.slots.len() <= id {

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use snowsink_decode::{Column, Key, Shape};
 use snowsink_engine::Route;
 use snowsink_engine::target::Target;
@@ -56,7 +57,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn warn(&self, part: &dyn Display, warning: &str) {
-        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.into()) {
+        if self.warned.lock().insert(warning.into()) {
             tracing::warn!("{part}: {warning}");
         }
     }

@@ -108,12 +108,16 @@ pub fn resync_with_database(
         return Err(shared(&route.spec));
     }
     let mut job = Job::new(deployment, route, progress)?;
+    let (name, is_new) =
+        (&route.spec.table, deployment.block_on(deployment.ddl.observe(&route.spec))?.is_none());
     let (table, shape) = job.check_table(url, options)?;
-    confirm(&format!(
-        "This makes {} equal {table}, which has about {} rows, and removes all others. Changes made meanwhile win.",
-        route.spec.table,
-        HumanCount(table.rows()),
-    ))?;
+    let copy = format!("{table}, which has about {} row(s)", HumanCount(table.rows()));
+    confirm(&match is_new {
+        true => format!("{name} does not exist, so check its name. This creates it from {copy}."),
+        false => {
+            format!("This makes {name} equal {copy}, and removes all others. Changes made meanwhile win.")
+        }
+    })?;
     with_table(&mut job, table, &shape)
 }
 

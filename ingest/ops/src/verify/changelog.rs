@@ -19,7 +19,7 @@ use crate::position::{Position, known_tokens};
 use crate::scanner::{OwnedRecord, RecordDecoder};
 use crate::source::{Partition, Source, Topic};
 
-const NAME: &str = "source = changelog";
+const NAME: &str = "topic = changelog";
 const WINDOW_BYTES: usize = 8 << 20;
 const WINDOW_RECORDS: usize = 50_000;
 /// A dump's partitions are read together, and share this.
@@ -120,12 +120,12 @@ fn checks_of<'a>(
     };
     let epoch = told.or(last_offsets.keys().map(|(_, epoch)| *epoch).max()).unwrap_or(0);
 
-    let compacted = match (&rows, runtime.block_on(ddl.compacted_before_ms(spec))?) {
+    let removed = runtime.block_on(ddl.removed(spec))?;
+    let compacted = match (&rows, removed.compacted_before_ms) {
         (Some(rows), Some(ms)) => runtime.block_on(rows.last_offsets_before(ms))?,
         _ => LastOffsets::new(),
     };
 
-    let erased_fields = runtime.block_on(ddl.erased_fields(spec))?;
     let known: &[Column] = columns.as_deref().unwrap_or_default();
     let mut checks = Vec::new();
     for (partition, position) in
@@ -146,7 +146,7 @@ fn checks_of<'a>(
             epoch,
             committed: committed.into_iter().map(|offset| offset.max(passed)).collect(),
             compacted_below: compacted.get(&(partition.at.partition, epoch)).copied().unwrap_or(0),
-            erased_fields: erased_fields.clone(),
+            erased_fields: removed.erased_fields.clone(),
             rows: rows.clone(),
             records: RecordDecoder::new(&settings.registry, runtime, &route, &partition.at, epoch, known),
             fields: Fields::new(known, &route.decode),

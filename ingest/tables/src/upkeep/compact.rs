@@ -50,9 +50,4 @@ impl<S: Execute> Ddl<S> {
             .await
             .map(Compaction::Deleted)
     }
-
-    /// Rows that landed before this time may have been compacted away.
-    pub async fn compacted_before_ms(&self, spec: &TableSpec) -> Result<Option<i64>, DdlError> {
-        Ok(self.preview(spec).await?.1.source.compacted_before_ms)
-    }
 }

@@ -1,7 +1,5 @@
 //! Removes a key's values, or a column's, from a table's objects.
 
-use std::collections::BTreeMap;
-
 use snowsink_model::{Column, meta};
 
 use crate::doubt::plain_text_cause;
@@ -113,11 +111,6 @@ impl<S: Execute> Ddl<S> {
         }
         let action = format!("look for erased keys in {}", spec.changelog());
         Ok(self.observer(spec).count(action, &settled.own_model(spec)?.count_erased_since(ms)).await? > 0)
-    }
-
-    /// The fields that have been erased, each with the time when.
-    pub async fn erased_fields(&self, spec: &TableSpec) -> Result<BTreeMap<String, i64>, DdlError> {
-        Ok(self.preview(spec).await?.1.source.erased_fields)
     }
 
     /// Backfilled rows name no schema, so this is the only record of what they have in plain text.

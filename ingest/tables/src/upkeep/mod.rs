@@ -8,6 +8,8 @@ pub use compact::Compaction;
 pub use erase::Erasure;
 pub use resync::{Copied, Resync};
 
+use std::collections::BTreeMap;
+
 use crate::converge::Settled;
 use crate::error::DdlError;
 use crate::observe::Execute;
@@ -15,7 +17,20 @@ use crate::run::Ddl;
 use crate::spec::TableSpec;
 use crate::sql::Model;
 
+/// What these jobs have taken out of a changelog.
+pub struct Removed {
+    /// Rows that landed before this time may have been compacted away.
+    pub compacted_before_ms: Option<i64>,
+    /// Each with the time of its erasure.
+    pub erased_fields: BTreeMap<String, i64>,
+}
+
 impl<S: Execute> Ddl<S> {
+    pub async fn removed(&self, spec: &TableSpec) -> Result<Removed, DdlError> {
+        let source = self.preview(spec).await?.1.source;
+        Ok(Removed { compacted_before_ms: source.compacted_before_ms, erased_fields: source.erased_fields })
+    }
+
     /// Does what is due: a resync whose snapshot has come, and the daily compaction. It asks Snowflake nothing
     /// otherwise. `is_caught_up` says that the sink has committed all that there is to read. Returns whether
     /// a resync was due.

@@ -11,7 +11,7 @@ use super::lines::{DumpReader, DumpRecord};
 use crate::batch::DeadLetter;
 use crate::file::copy_if_piped;
 use crate::source::api::{
-    Events, Item, OpenSource, PartitionId, RecordSource, Reply, SourceAdmin, SourceEvent, SourceMetadata,
+    Events, Item, OpenSource, PartitionId, PartitionMetadata, RecordSource, Reply, SourceAdmin, SourceEvent,
     Subscription,
 };
 use crate::source::error::SourceError;
@@ -143,13 +143,13 @@ struct DumpAdmin {
 }
 
 impl SourceAdmin for DumpAdmin {
-    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, SourceError>>) {
+    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<PartitionMetadata, SourceError>>) {
         let of_topic = self.ranges.keys().filter(|other| other.topic == at.topic);
         let partitions = of_topic.map(|other| other.partition as u32 + 1).max().unwrap_or(0);
         let range = |partition| self.ranges.get(&TopicPartition { partition, ..at.clone() });
         let beginnings =
             (0..partitions as i32).map(|partition| range(partition).map_or(0, |it| it.start)).collect();
-        reply(Ok(SourceMetadata { identity: LogIdentity::dump(), partitions, group: None, beginnings }));
+        reply(Ok(PartitionMetadata { identity: LogIdentity::dump(), partitions, group: None, beginnings }));
     }
 
     fn identify(&self, _: &Arc<str>, reply: Reply<Option<LogIdentity>>) {

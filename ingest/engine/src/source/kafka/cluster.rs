@@ -1,9 +1,9 @@
 //! Questions to the cluster: its topics, their ends, and a consumer group's offsets. Every call blocks.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
@@ -80,7 +80,7 @@ impl Cluster {
     /// A topic that does not exist has no entry.
     pub fn describe(&self, topics: &[&str]) -> Result<HashMap<String, TopicMetadata>, SourceError> {
         let client = self.consumer.client();
-        let mut describer = self.describer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut describer = self.describer.lock();
         let broker = describer.take().map_or_else(|| self.live_broker(), Ok)?;
         let described =
             describe_topics(client, broker, topics, TIMEOUT).map_err(|error| self.failed(error))?;

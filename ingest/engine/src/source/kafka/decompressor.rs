@@ -1,4 +1,4 @@
-//! Unpacks one record batch at a time, into a buffer that stays in the cache for the decoder.
+//! Decompresss one record batch at a time, into a buffer that stays in the cache for the decoder.
 
 use std::ffi::{c_uint, c_void};
 use std::io::{self, Read};
@@ -54,18 +54,18 @@ impl Decompressor {
     }
 
     /// `codec` is Kafka's number for it.
-    pub fn unpack(&mut self, codec: u16, input: &[u8]) -> io::Result<&[u8]> {
+    pub fn decompress(&mut self, codec: u16, input: &[u8]) -> io::Result<&[u8]> {
         self.buffer.clear();
         self.buffer.shrink_to(KEPT_BYTES);
         match codec {
             1 => read_all(flate2::bufread::MultiGzDecoder::new(input), &mut self.buffer)?,
-            3 => self.unpack_lz4(input)?,
-            4 => self.unpack_zstd(input)?,
+            3 => self.decompress_lz4(input)?,
+            4 => self.decompress_zstd(input)?,
             _ => return Err(io::Error::other("the codec is unknown")),
         }
         if self.buffer.len() > MAX_BATCH_BYTES {
             return Err(io::Error::other(format!(
-                "a batch unpacks to more than {} MiB",
+                "a batch decompresss to more than {} MiB",
                 MAX_BATCH_BYTES >> 20
             )));
         }
@@ -73,7 +73,7 @@ impl Decompressor {
     }
 
     /// In one call if the buffer has the room, which saves a copy.
-    fn unpack_zstd(&mut self, input: &[u8]) -> io::Result<()> {
+    fn decompress_zstd(&mut self, input: &[u8]) -> io::Result<()> {
         if self.zstd.decompress(&mut self.buffer, input).is_ok() {
             return Ok(());
         }
@@ -84,7 +84,7 @@ impl Decompressor {
         read_all(zstd::Decoder::with_context(input, &mut self.zstd), &mut self.buffer)
     }
 
-    fn unpack_lz4(&mut self, mut input: &[u8]) -> io::Result<()> {
+    fn decompress_lz4(&mut self, mut input: &[u8]) -> io::Result<()> {
         // SAFETY: the context is live.
         unsafe { LZ4F_resetDecompressionContext(self.lz4.ptr()) };
         while self.buffer.len() <= MAX_BATCH_BYTES {
@@ -127,29 +127,32 @@ mod tests {
     use super::*;
 
     /// The frames come from other libraries, but for zstd's.
-    fn pack(codec: u16, text: &[u8]) -> Vec<u8> {
-        let mut packed = Vec::new();
+    fn compress(codec: u16, text: &[u8]) -> Vec<u8> {
+        let mut compressed = Vec::new();
         match codec {
-            1 => flate2::write::GzEncoder::new(&mut packed, flate2::Compression::fast()).write_all(text),
-            3 => lz4_flex::frame::FrameEncoder::new(&mut packed).auto_finish().write_all(text),
-            _ => zstd::stream::copy_encode(text, &mut packed, 1),
+            1 => flate2::write::GzEncoder::new(&mut compressed, flate2::Compression::fast()).write_all(text),
+            3 => lz4_flex::frame::FrameEncoder::new(&mut compressed).auto_finish().write_all(text),
+            _ => zstd::stream::copy_encode(text, &mut compressed, 1),
         }
         .unwrap();
-        packed
+        compressed
     }
 
     #[test]
-    fn batches_unpack_whole_and_a_cut_one_is_refused() {
+    fn batches_decompress_whole_and_a_cut_one_is_refused() {
         let (mut rng, mut decompressor) = (fastrand::Rng::with_seed(1), Decompressor::new().unwrap());
         for codec in [1, 3, 4].repeat(8) {
             let word: Vec<u8> = (0..rng.usize(1..5000)).map(|_| rng.u8(..)).collect();
             let text = word.repeat(rng.usize(1..200));
-            let mut packed = pack(codec, &text);
-            assert!(decompressor.unpack(codec, &packed[..rng.usize(1..packed.len())]).is_err(), "{codec}");
-            assert!(decompressor.unpack(codec, &packed).unwrap() == text, "{codec}");
-            let damaged = rng.usize(..packed.len());
-            packed[damaged] ^= 0x55;
-            drop(decompressor.unpack(codec, &packed));
+            let mut compressed = compress(codec, &text);
+            assert!(
+                decompressor.decompress(codec, &compressed[..rng.usize(1..compressed.len())]).is_err(),
+                "{codec}"
+            );
+            assert!(decompressor.decompress(codec, &compressed).unwrap() == text, "{codec}");
+            let damaged = rng.usize(..compressed.len());
+            compressed[damaged] ^= 0x55;
+            drop(decompressor.decompress(codec, &compressed));
         }
     }
 }

@@ -28,7 +28,7 @@ use crate::topic::TopicPartition;
 
 const MESSAGES_PER_POLL: usize = 512;
 /// A poll ends after the batch that takes it past this, so that the memory budget is looked at in time.
-const UNPACKED_BYTES_PER_POLL: usize = 4 << 20;
+const DECOMPRESSED_BYTES_PER_POLL: usize = 4 << 20;
 const HOUSEKEEPING: Duration = Duration::from_millis(400);
 const OFFSET_BEGINNING: i64 = -2;
 
@@ -111,7 +111,7 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Gives the unpacked size of the batch.
+    /// Gives the decompressed size of the batch.
     fn deliver_batch(
         &mut self,
         batch: &[u8],
@@ -119,9 +119,9 @@ impl Fetcher {
         deliver: &mut impl FnMut(Item<'_>),
     ) -> io::Result<usize> {
         let malformed = || io::Error::other("a record batch is malformed");
-        let (header, packed) = batch.split_first_chunk().ok_or_else(malformed)?;
+        let (header, compressed) = batch.split_first_chunk().ok_or_else(malformed)?;
         let header = BatchHeader::read(header);
-        let mut records = self.decompressor.unpack(header.codec, packed)?;
+        let mut records = self.decompressor.decompress(header.codec, compressed)?;
         let bytes = records.len();
         while !records.is_empty() {
             let BatchRecord { offset, timestamp_ms, key, value, headers } =
@@ -204,7 +204,7 @@ impl RecordSource for Fetcher {
         // SAFETY: the handles are live, the partition is started, and its queue's handle is new.
         unsafe {
             rd::rd_kafka_consume_stop(topic.ptr(), at.partition);
-            // A stop detaches the partition's queue, where a fetch that was under way would then lie unpacked
+            // A stop detaches the partition's queue, where a fetch that was under way would then lie decompressed
             // until the partition resumes. In our queue it is dropped as outdated.
             let (client, name) = (self.consumer.client().native_ptr(), rd::rd_kafka_topic_name(topic.ptr()));
             let own = rd::rd_kafka_queue_get_partition(client, name, at.partition);
@@ -222,8 +222,8 @@ impl RecordSource for Fetcher {
             self.take_messages()?;
             may_have_more = self.messages.len() == MESSAGES_PER_POLL;
         }
-        let (mut last, mut unpacked) = (None, 0);
-        while unpacked < UNPACKED_BYTES_PER_POLL
+        let (mut last, mut decompressed) = (None, 0);
+        while decompressed < DECOMPRESSED_BYTES_PER_POLL
             && let Some(message) = self.messages.pop_front()
         {
             let partition = message.partition();
@@ -241,7 +241,7 @@ impl RecordSource for Fetcher {
                 match self
                     .deliver_batch(record.value.unwrap_or_default(), from, &mut |item| deliver(id, item))
                 {
-                    Ok(bytes) => unpacked += bytes,
+                    Ok(bytes) => decompressed += bytes,
                     Err(error) => deliver(id, Item::Broken(unreadable(record.offset, error))),
                 }
             } else {

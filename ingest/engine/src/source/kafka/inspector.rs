@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::cluster::Cluster;
-use crate::source::api::{Reply, SourceMetadata};
+use crate::source::api::{PartitionMetadata, Reply};
 use crate::source::error::SourceError;
 use crate::token::LogIdentity;
 use crate::topic::TopicPartition;
@@ -17,7 +17,7 @@ const SPACING: Duration = Duration::from_millis(20);
 const SPACING_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub enum Question {
-    Metadata(TopicPartition, Reply<Result<SourceMetadata, SourceError>>),
+    Metadata(TopicPartition, Reply<Result<PartitionMetadata, SourceError>>),
     Identity(Arc<str>, Reply<Option<LogIdentity>>),
     Close,
 }
@@ -85,7 +85,7 @@ fn answer(cluster: &Cluster, open: &mut Vec<Question>) -> bool {
                     }
                     false => Vec::new(),
                 };
-                Ok(SourceMetadata { identity, partitions: partitions as u32, group, beginnings })
+                Ok(PartitionMetadata { identity, partitions: partitions as u32, group, beginnings })
             })),
             Question::Identity(name, reply) => match topic(&name) {
                 Ok(found) => reply(found.map(|(identity, _)| identity)),

@@ -1,11 +1,12 @@
 //! The member of the consumer group. It fetches nothing, so a stalled Snowflake cannot make it time out.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
+use parking_lot::{Mutex, MutexGuard};
 use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
@@ -34,7 +35,7 @@ pub struct Shared {
 impl Shared {
     /// The positions that the group has not been told yet.
     pub fn offsets(&self) -> MutexGuard<'_, HashMap<TopicPartition, GroupOffset>> {
-        self.offsets.lock().unwrap_or_else(PoisonError::into_inner)
+        self.offsets.lock()
     }
 
     /// Whether all is committed now.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::bindings as rd;
 use rdkafka::client::OAuthToken;
 use serde_json::Value;
@@ -146,7 +146,7 @@ impl Tokens {
         &self,
         grant: impl Future<Output = Result<Grant, TokenError>> + Send,
     ) -> Result<Token, TokenError> {
-        let mut granted = self.granted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut granted = self.granted.lock();
         let is_young = |token: &Token| now_ms() < token.obtained_ms.midpoint(token.expires_ms);
         if let Some(token) = granted.clone().filter(is_young) {
             return Ok(token);

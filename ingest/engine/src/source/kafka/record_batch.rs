@@ -87,7 +87,7 @@ impl BatchHeader {
         Self { base_offset, codec: attributes & CODEC, base_timestamp, append_time }
     }
 
-    /// Takes the next of the batch's unpacked records. `None` if it is malformed.
+    /// Takes the next of the batch's decompressed records. `None` if it is malformed.
     pub fn take_record<'a>(&self, records: &mut &'a [u8]) -> Option<BatchRecord<'a>> {
         let fields = &mut take_bytes(records)??.get(1..)?;
         let timestamp = self.base_timestamp.wrapping_add(take_varint(fields)?);

@@ -14,7 +14,7 @@ use super::member::{Member, Shared};
 use super::watcher::Watcher;
 use crate::batch::DeadLetter;
 use crate::source::api::{
-    Events, OpenSource, RecordSource, Reply, SourceAdmin, SourceMetadata, Subscription,
+    Events, OpenSource, PartitionMetadata, RecordSource, Reply, SourceAdmin, Subscription,
 };
 use crate::source::error::SourceError;
 use crate::source::payloads::add_payloads_from;
@@ -110,7 +110,7 @@ struct KafkaAdmin {
 }
 
 impl SourceAdmin for KafkaAdmin {
-    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<SourceMetadata, SourceError>>) {
+    fn metadata(&self, at: &TopicPartition, reply: Reply<Result<PartitionMetadata, SourceError>>) {
         drop(self.ask.send(Question::Metadata(at.clone(), reply)));
     }
 
