@@ -72,6 +72,7 @@ impl Compiler<'_> {
         }
         let key = if key_names.is_empty() { Key::Hash } else { Key::Columns(key_names) };
 
+        self.refuse_renamed_mask(&slots, columns)?;
         self.warn(columns);
         for slot in slots.iter_mut().filter(|slot| slot.ty.is_some()) {
             columns.bind(slot, Class::Text)?;
@@ -111,6 +112,29 @@ impl Compiler<'_> {
 
     fn shows_columns(&self) -> bool {
         self.form != Form::Plain && !self.is_document
+    }
+
+    /// A new field where a masked one has gone may be that field under another name, and must not land as it is.
+    fn refuse_renamed_mask(&self, slots: &[Slot], columns: &Columns) -> Result<(), DecodeError> {
+        let Self { layout, rules, .. } = self;
+        let has_column = |name: &str| !columns.of(name).is_empty();
+        let masks = rules.columns.iter().filter(|rule| rule.mask.is_some());
+        let mut masked =
+            masks.filter(|rule| has_column(&Column::name_for(&rule.name))).flat_map(Rule::fields);
+        let Some(gone) = masked.find(|name| layout.has_schema && find(layout.fields(), name).is_none())
+        else {
+            return Ok(());
+        };
+        let has_rule =
+            |field: &str| rules.columns.iter().flat_map(Rule::fields).any(|it| same_name(it, field));
+        let is_new = |slot: &&Slot| !slot.fields.is_empty() && !has_column(&slot.name);
+        match slots.iter().filter(is_new).map(|slot| &slot.source_name).find(|name| !has_rule(name)) {
+            Some(new) => Err(DecodeError::StopTable(format!(
+                "the masked field `{gone}` has gone and `{new}` is new, so it may have been renamed; mask or exclude \
+                 `{new}`, or give it an empty rule under `columns` to let it land as it is"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// What the user should know about the layout, though its rows land.

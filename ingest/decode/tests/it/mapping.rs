@@ -175,6 +175,43 @@ fn a_masked_value_shows_nowhere() {
 }
 
 #[test]
+fn a_masked_field_that_may_have_been_renamed_stops_the_table_until_its_new_name_has_a_rule() {
+    let record = |field: &str| {
+        let row = format!(r#"{{"id":1,"{field}":"secret"}}"#);
+        with_schema(&[("id", INT), (field, r#""type":"string""#)], &created(&row))
+    };
+    let after_email = |settings: &str, restarts: bool| {
+        let mut sink = Sink::new(settings);
+        sink.push(ID, record("email"));
+        let known = sink.finish().shape.columns.clone();
+        if restarts {
+            sink.restart(&known);
+        }
+        sink
+    };
+    let masks = [
+        "email.hash = 'md5'",
+        "d = { from = 'email', hash = 'md5' }",
+        "d = { path = 'email|a', hash = 'md5' }",
+    ];
+    for (mask, restarts) in masks.into_iter().flat_map(|mask| [(mask, false), (mask, true)]) {
+        let mut sink = after_email(&format!("columns.{mask}"), restarts);
+        assert!(sink.stop(ID, record("mail")).contains("`email` has gone and `mail` is new"), "{mask}");
+        // A drop alone hides nothing.
+        assert_eq!(sink.push(ID, with_schema(&[("id", INT)], &created(ID))), 1);
+    }
+    for (rule, lands) in
+        [("columns.mail.hash = 'md5'", false), ("exclude = ['mail']", false), ("columns.mail = {}", true)]
+    {
+        let mut sink = after_email(&format!("columns.email.hash = 'md5'\n{rule}"), true);
+        sink.push(ID, record("mail"));
+        assert_eq!(sink.lines()[0].contains("secret"), lands, "{rule}");
+    }
+    // A mask among the defaults is no concern of a table that never had the field.
+    assert_eq!(after_email("columns.ssn.hash = 'md5'", true).push(ID, record("mail")), 1);
+}
+
+#[test]
 fn a_rule_for_a_field_that_is_not_there_is_reported() {
     let mut sink = Sink::new("columns.emial.hash = 'md5'");
     sink.push(ID, with_schema(&[("id", INT)], &created(ID)));
