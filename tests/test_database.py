@@ -10,7 +10,7 @@ import pytest
 
 from devenv.live_cdc import Debezium
 from devenv.system import free_ports
-from harness import CorpusSet, Local, mismatches, wait_until
+from harness import CorpusSet, Local, change, mismatches, wait_until, write_dump
 from harness.databases import MariadbSource, PostgresSource, source_rows, write_certificate
 from harness.rig import DYNAMIC, QUICK
 from judge.batch import read
@@ -132,6 +132,35 @@ def test_a_masked_key_is_in_no_token(source, local):
     assert local.count("MASKED") == 1 and not has_token(local.folder)
     copy(local, "backfill", source, "logins")
     assert has_token(local.folder)
+
+
+def test_a_binary_key_is_erased_as_either_database_prints_it(source, local):
+    ty, value = ("bytea", "decode('{}', 'hex')") if source.name == "postgresql" else ("varbinary(2)", "x'{}'")
+    values = ", ".join(f"({value.format(f'ab0{n}')}, {n})" for n in range(4))
+    source.execute(f"CREATE TABLE blobs (id {ty} PRIMARY KEY, n int); INSERT INTO blobs VALUES {values}")
+    copy(local, "backfill", source, "blobs")
+    for key in ["ab00", "0xAB01", r"\xab02"]:
+        local.command("erase", "--table", "blobs", "--key", f"id={key}", "--yes", config=FAST)
+    assert [row["N"] for row in local.rows("BLOBS")] == [3]
+
+
+def test_a_column_that_the_stream_has_seen_only_as_null_is_copied_once_it_is_declared(source, local, tmp_path):
+    source.execute("CREATE TABLE items (id int PRIMARY KEY, rare int, name text); INSERT INTO items VALUES (2, 7, 'b')")
+    local.run("--from", write_dump(tmp_path / "dump", [change("c", {"id": 1, "rare": None, "name": "a"})]), config=FAST)
+    flags = "--source-table", "items"
+    assert "declare its type" in copy(local, "backfill", source, "items", *flags, code=1).stderr
+    declared = [*FAST, {"defaults": {"columns": {"rare": {"type": "integer"}}}}]
+    copy(local, "backfill", source, "items", *flags, config=declared)
+    assert {row["ID"]: row["RARE"] for row in local.rows("ITEMS")} == {1: None, 2: 7}
+
+
+def test_one_source_table_cannot_stand_for_a_table_of_several_topics(source, local):
+    shared = [*FAST, {"tables": {"BOTH": {"topics": ["east.public.both", "west.public.both"]}}}]
+    assert "--source-table" in copy(local, "backfill", source, "both", config=shared, code=None).stderr
+    assert (
+        "the rows of the others would be removed" in copy(local, "resync", source, "both", config=shared, code=1).stderr
+    )
+    assert local.sql("SHOW TABLES LIKE 'BOTH%'") == []
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])

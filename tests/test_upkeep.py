@@ -297,6 +297,17 @@ def test_an_erasure_reaches_dead_letters_and_the_error_table_and_spares_a_maskin
     assert [json.loads(letter)["offset"] for letter in letters] == [21]
 
 
+def test_erasing_the_key_of_the_last_dead_letter_ends_its_doubt(local):
+    items = Items(local)
+    items.records += [change("c", {"id": id_, "name": "a"}) for id_ in (4, 42)]
+    items.records.append(Record("shop.public.items", b'{"id":42}', NAME.encode()))
+    items.run()
+    items.command("erase", "--key", "id=4", "--yes")
+    assert len(items.doubts()) == 1
+    items.command("erase", "--key", "id=42", "--yes")
+    assert items.doubts() == []
+
+
 def test_a_column_that_is_masked_afterwards_is_in_doubt_until_its_plain_text_is_erased(local):
     items = Items(local, before_image=True)
     items.source.insert(items.source.row(1, NAME, "a"))

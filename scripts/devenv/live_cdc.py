@@ -165,7 +165,9 @@ def _start(options: argparse.Namespace, postgres: Postgres, broker: Broker, debe
     sink = ["snowsink", "run", "--local", target, "--brokers", brokers]
     print(f"Keep the database's URL, for psql and for snowsink:\n  export SNOWSINK_SOURCE={postgres.psql()[-1]}")
     print(f"Write to the database:\n  {shlex.join(postgres.psql())}")
-    print(f"Run the sink, unless you follow the tutorial:\n  {shlex.join([*sink, '--topics', f'^{options.prefix}[.].*'])}")
+    print(
+        f"Run the sink, unless you follow the tutorial:\n  {shlex.join([*sink, '--topics', f'^{options.prefix}[.].*'])}"
+    )
 
 
 def main() -> None:
