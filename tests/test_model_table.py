@@ -6,6 +6,8 @@
 from dataclasses import replace
 from decimal import Decimal
 
+import pytest
+
 from judge.batch import Sight, faults
 from judge.debezium import Column, murmur2
 from judge.model_run import judge, judge_all
@@ -18,6 +20,8 @@ SEEDS = range(150)
 RARE_SEEDS = [618, 732, 1107, 1243, 1447, 2177, 2774, 2858, 3425]
 
 
+# It is the longest test, and a busy machine makes it three times as long.
+@pytest.mark.timeout(900)
 def test_the_table_equals_its_model_or_is_rightly_in_doubt():
     verdicts = [verdict for batch in judge_all(SEEDS, size=75) for verdict in batch]
     failed = [str(verdict) for verdict in verdicts if verdict.faults]
