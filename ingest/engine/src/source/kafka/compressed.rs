@@ -1,6 +1,6 @@
 //! Has librdkafka hand over a compressed record batch as it is, as one message.
 //!
-//! Left alone, it decompresss a whole fetch before it hands over any of it. Its limits count compressed bytes, so 1 MiB
+//! Left alone, it decompresses a whole fetch before it hands over any of it. Its limits count compressed bytes, so 1 MiB
 //! can become gigabytes, and it allocates for each record. On Linux the binary is linked with `--wrap` for its
 //! decompressors, and those below give it one record whose value is the batch. It still skips aborted transactions
 //! and tracks offsets by the batch's own header.

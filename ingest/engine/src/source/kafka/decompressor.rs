@@ -1,4 +1,4 @@
-//! Decompresss one record batch at a time, into a buffer that stays in the cache for the decoder.
+//! Decompresses one record batch at a time, into a buffer that stays in the cache for the decoder.
 
 use std::ffi::{c_uint, c_void};
 use std::io::{self, Read};
@@ -65,7 +65,7 @@ impl Decompressor {
         }
         if self.buffer.len() > MAX_BATCH_BYTES {
             return Err(io::Error::other(format!(
-                "a batch decompresss to more than {} MiB",
+                "a batch decompresses to more than {} MiB",
                 MAX_BATCH_BYTES >> 20
             )));
         }
