@@ -144,7 +144,8 @@ def test_revoked_credentials_fail_the_health_check_and_move_no_offset(rig):
 def test_429_for_longer_than_the_poll_limit_costs_no_rebalance(rig):
     sink = streaming(rig, 5, SHORT_LEASH, LITTLE_MEMORY, SMALL_FETCHES)
     rig.emulator.fault("status", route="append", status=429)
-    rig.add(1000, noise=2000)
+    # A worker can pass three quarters of the budget by one poll, so 512 of these must fit the last quarter.
+    rig.add(6000, noise=250)
     rig.wait_for_fault(sink)
     time.sleep(3)
     assert metric(sink, "table_state", "retrying") == 1

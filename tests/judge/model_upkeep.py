@@ -44,7 +44,7 @@ class Upkeep:
 
     def _splits_a_key_update(self, end: int) -> bool:
         """Then its create lags behind its delete."""
-        first, text = max((it for it in self._table.story if it[0] <= end), key=lambda it: it[0])
+        first, text = [it for it in self._table.story if it[0] <= end][-1]
         return first < end < len(self._records) and text.startswith("update")
 
     def _happens(self, words: str, since: int) -> bool:
