@@ -108,8 +108,7 @@ pub fn resync_with_database(
         return Err(shared(&route.spec));
     }
     let mut job = Job::new(deployment, route, progress)?;
-    let (name, is_new) =
-        (&route.spec.table, deployment.block_on(deployment.ddl.observe(&route.spec))?.is_none());
+    let (name, is_new) = (&route.spec.table, job.planned.columns.is_empty());
     let (table, shape) = job.check_table(url, options)?;
     let copy = format!("{table}, which has about {} row(s)", HumanCount(table.rows()));
     confirm(&match is_new {
