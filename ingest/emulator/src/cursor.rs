@@ -1,5 +1,8 @@
 //! Reads a statement word by word, and hands queries and DML to `sqlparser`, which lacks most of Snowflake's DDL.
 
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
 use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement};
 use sqlparser::dialect::SnowflakeDialect;
 use sqlparser::keywords::Keyword;
@@ -26,8 +29,8 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Result<Self> {
-        let (mut tokens, mut placeholders) = (Vec::<TokenWithSpan>::new(), 0);
         let mut source = tokenize(text)?.into_iter().peekable();
+        let (mut tokens, mut placeholders) = (Vec::<TokenWithSpan>::with_capacity(source.len()), 0);
         while let Some(mut token) = source.next() {
             if matches!(&token.token, Token::Placeholder(mark) if mark == "?") {
                 placeholders += 1;
@@ -35,6 +38,7 @@ impl<'a> Cursor<'a> {
             }
             // `sqlparser` would read `INSERT INTO LOCAL.PUBLIC.T` as Hive's `INSERT INTO LOCAL DIRECTORY`.
             if let Token::Word(word) = &mut token.token
+                && word.keyword != Keyword::NoKeyword
                 && source.peek().is_some_and(|next| next.token == Token::Period)
                 && !is_reserved(&word.value.to_uppercase())
             {
@@ -232,9 +236,14 @@ impl<'a> Cursor<'a> {
 
     /// The text that `read` consumes.
     pub fn text_of<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<String> {
+        self.with_text(read).map(|(text, _)| text)
+    }
+
+    /// The same, and what it has read.
+    pub fn with_text<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<(String, T)> {
         let start = self.position();
-        read(self)?;
-        Ok(self.text[start..self.position()].trim_end_matches(' ').to_owned())
+        let value = read(self)?;
+        Ok((self.text[start..self.position()].trim_end_matches(' ').to_owned(), value))
     }
 
     pub fn rest(&mut self) -> Result<String> {
@@ -280,7 +289,8 @@ pub(crate) fn checked_name(ident: &Ident) -> Result<String> {
 }
 
 pub(crate) fn is_reserved(name: &str) -> bool {
-    RESERVED.contains(name) && RESERVED.split(' ').any(|word| word == name)
+    static WORDS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| RESERVED.split(' ').collect());
+    WORDS.contains(name)
 }
 
 fn is_word(token: &Token, keyword: &str) -> bool {

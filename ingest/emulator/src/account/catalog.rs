@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
+use sqlparser::ast::Statement;
 use strum::{EnumString, EnumTryAs, IntoStaticStr};
 
 use crate::sql_error::{Result, SqlError};
@@ -204,6 +205,9 @@ pub(crate) struct Dynamic {
     pub text: String,
     /// The DML of `REFRESH USING` if `custom`, else the query.
     pub body: String,
+    /// Parsing `body` would be most of what a small table's refresh costs.
+    #[serde(skip)]
+    pub parsed: Arc<OnceLock<Result<Statement>>>,
     pub custom: bool,
     pub sources: Vec<Source>,
     /// Source rows up to this stamp have been consumed.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use axum::response::{IntoResponse, Response};
+use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -125,18 +126,54 @@ impl Execution {
             return Ok((headers, compressed.map_err(SqlError::internal)?).into_response());
         }
         body["sqlState"] = "00000".into();
-        body["data"] = json!(rows);
-        body["resultSetMetaData"] = json!({
-            "numRows": table.data.len(),
-            "format": "jsonv2",
-            "rowType": Vec::from_iter(table.columns.iter().map(|(name, ty)| row_type(name, *ty))),
-            "partitionInfo": Vec::from_iter(pages.iter().map(|page| json!({ "rowCount": page.len() }))),
-        });
-        Ok(reply(200, body))
+        let metadata = Metadata {
+            num_rows: table.data.len(),
+            format: "jsonv2",
+            row_type: table.columns.iter().map(|(name, ty)| RowType::of(name, *ty)).collect(),
+            partition_info: pages.iter().map(|page| json!({ "rowCount": page.len() })).collect(),
+        };
+        Ok(reply(200, FirstPage { envelope: body, data: rows, metadata }))
     }
 }
 
-fn row_type(name: &str, ty: Ty) -> serde_json::Value {
-    let length = if let Ty::Text(length) | Ty::Binary(length) = ty { Some(length) } else { None };
-    json!({ "name": name, "type": ty.api_name(), "nullable": true, "precision": ty.precision(), "scale": ty.scale(), "length": length })
+#[derive(Serialize)]
+struct FirstPage<'a> {
+    #[serde(flatten)]
+    envelope: serde_json::Value,
+    data: &'a [Vec<Option<String>>],
+    #[serde(rename = "resultSetMetaData")]
+    metadata: Metadata<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata<'a> {
+    num_rows: usize,
+    format: &'a str,
+    row_type: Vec<RowType<'a>>,
+    partition_info: Vec<serde_json::Value>,
+}
+
+#[derive(Serialize)]
+struct RowType<'a> {
+    name: &'a str,
+    r#type: &'a str,
+    nullable: bool,
+    precision: Option<u8>,
+    scale: Option<u8>,
+    length: Option<u32>,
+}
+
+impl<'a> RowType<'a> {
+    fn of(name: &'a str, ty: Ty) -> Self {
+        let length = if let Ty::Text(length) | Ty::Binary(length) = ty { Some(length) } else { None };
+        Self {
+            name,
+            r#type: ty.api_name(),
+            nullable: true,
+            precision: ty.precision(),
+            scale: ty.scale(),
+            length,
+        }
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use sqlparser::ast::Statement;
+
 use super::columns::{column_list, columns_for, typed_columns};
 use super::command::Command;
 use super::create::Draft;
@@ -34,22 +36,25 @@ impl Command<'_> {
             return Err(SqlError::invalid("A dynamic Iceberg table cannot be backfilled."));
         }
         let custom = self.cursor.eat("REFRESH USING");
-        let (body, columns) = if custom {
+        let (body, statement, columns) = if custom {
             refuse(self.account.has(Quirk::CustomIncrementalRefused), "REFRESH USING")?;
-            (self.cursor.parenthesized(|cursor| cursor.text_of(Cursor::statement))?, typed_columns(declared)?)
+            let (body, statement) =
+                self.cursor.parenthesized(|cursor| cursor.with_text(Cursor::statement))?;
+            (body, statement, typed_columns(declared)?)
         } else {
             refuse(backfill.is_some(), "BACKFILL FROM without REFRESH USING")?;
             self.cursor.expect("AS")?;
-            let body = self.cursor.text_of(Cursor::query)?;
+            let (body, query) = self.cursor.with_text(Cursor::query)?;
             let mut translator = self.translator();
             (translator.session.user, translator.session.path) = (SYSTEM.into(), draft.name.parent());
-            let columns = columns_for(declared, &translator.query(&*Cursor::new(&body)?.query()?)?)?;
-            (body, columns)
+            let columns = columns_for(declared, &translator.query(&query)?)?;
+            (body, Statement::Query(query), columns)
         };
         check_properties(&draft, custom)?;
         let mut dynamic = Dynamic {
             text: self.cursor.text.into(),
             body,
+            parsed: Arc::new(Ok(statement).into()),
             custom,
             attempted_ms: self.account.clock.now_ms(),
             ..Dynamic::default()
@@ -173,7 +178,7 @@ impl Command<'_> {
                 column.comment = declared.comment;
             }
             let dynamic = table.dynamic_mut()?;
-            (dynamic.text, dynamic.body) = (new.text, new.body);
+            (dynamic.text, dynamic.body, dynamic.parsed) = (new.text, new.body, new.parsed);
             if starts_over {
                 dynamic.cursor = 0;
             }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use sqlparser::ast::Statement;
+
 use super::dml::Dml;
 use crate::account::Account;
 use crate::account::access::Session;
@@ -23,12 +25,11 @@ impl Account {
         let session =
             Session { refreshing: dynamic.custom.then(|| object.clone()), ..Session::owner_of(object) };
         let mut translator = Translator::new(self, &session);
-        let mut cursor = Cursor::new(&dynamic.body)?;
-        let dml = match dynamic.custom {
-            true => Dml::translate(&mut translator, &cursor.statement()?)?,
-            false => Dml::overwrite(&mut translator, object, &*cursor.query()?)?,
+        let parsed = dynamic.parsed.get_or_init(|| Cursor::new(&dynamic.body)?.statement());
+        let dml = match parsed.as_ref().map_err(SqlError::clone)? {
+            Statement::Query(query) if !dynamic.custom => Dml::overwrite(&mut translator, object, query)?,
+            statement => Dml::translate(&mut translator, statement)?,
         };
-        cursor.end()?;
         if dml.target.id != object.id {
             return Err(SqlError::invalid("REFRESH USING must write to SELF."));
         }
