@@ -207,6 +207,22 @@ def test_a_compaction_keeps_what_a_rebuild_a_resume_and_verify_need(local, optio
     assert "is missing" in items.verify(code=1)
 
 
+@pytest.mark.parametrize("update", [{}, {"name": "leaves the note unsent"}], ids=["plain", "has placeholders"])
+def test_a_compaction_between_the_halves_of_a_key_update_keeps_the_value_that_moves(local, update):
+    items = Items(local)
+    items.insert(1)
+    items.source.update(items.source.find(id=1), {"note": "the last note"})
+    if update:
+        items.source.update(items.source.find(id=1), update)
+    items.source.update(items.source.find(id=1), {"id": 2})
+    create = items.records.pop()
+    items.run()
+    items.command("compact", "--keep-days", 0, "--yes")
+    items.records.append(create)
+    items.run()
+    assert items.stored() == [(2, update.get("name", "item"), "the last note")]
+
+
 def test_the_sink_compacts_once_a_day_and_never_under_a_history(local):
     items = Items(local)
     items.insert(1)

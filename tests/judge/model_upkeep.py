@@ -39,13 +39,7 @@ class Upkeep:
     def _is_quiet(self, run: int) -> bool:
         """No partition lags, and nothing is sent again later. Days of changelog are kept for those."""
         end = self._ends[run]
-        is_in_order = max(self._order[:end]) == end - 1 and not self._splits_a_key_update(end)
-        return is_in_order and not self._happens("the connector restarts", end - 1)
-
-    def _splits_a_key_update(self, end: int) -> bool:
-        """Then its create lags behind its delete."""
-        first, text = [it for it in self._table.story if it[0] <= end][-1]
-        return first < end < len(self._records) and text.startswith("update")
+        return max(self._order[:end]) == end - 1 and not self._happens("the connector restarts", end - 1)
 
     def _happens(self, words: str, since: int) -> bool:
         return any(text.startswith(words) and since < first < len(self._records) for first, text in self._table.story)

@@ -49,6 +49,9 @@ pub struct Traits {
     /// A placeholder has stood for a value that is under another key.
     #[serde(skip_serializing_if = "is_default")]
     pub placeholders_across_keys: bool,
+    /// PostgreSQL has updated a key. The create may land long after the delete, and need the values from before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deletes_with_new_key: bool,
     /// Fields that the before-images of a keyless table may lack.
     #[serde(skip_serializing_if = "is_default")]
     pub unsent_in_before: BTreeSet<String>,
@@ -112,6 +115,7 @@ impl Traits {
         self.mixed_schemas |= other.mixed_schemas;
         self.placeholders.extend(other.placeholders.iter().cloned());
         self.placeholders_across_keys |= other.placeholders_across_keys;
+        self.deletes_with_new_key |= other.deletes_with_new_key;
         self.unsent_in_before.extend(other.unsent_in_before.iter().cloned());
         self.nullable.extend(other.nullable.iter().cloned());
         for (column, digits) in &other.digits {

@@ -74,18 +74,14 @@ impl OrderInput<'_> {
         }
     }
 
-    /// Under a deferred primary key, PostgreSQL lets a row take a key before the row that has it gives it up.
+    /// Whether this is the first half of a key update in PostgreSQL.
     #[inline]
-    pub fn may_swap_keys(&self, state: &OrderState) -> bool {
+    pub fn is_delete_with_new_key(&self) -> bool {
         self.event.op == Op::Delete
             && !self.event.is_tombstone()
-            && state.clock_ms == Some(self.record_meta.source_ms)
             && !self.event.metadata[MetaField::Lsn].is_null()
+            && self.event.record.headers.get("__debezium.newkey").is_some()
     }
-}
-
-pub(super) fn has_new_key(record: &Record<'_>) -> bool {
-    record.headers.get("__debezium.newkey").is_some()
 }
 
 /// `__RUN_ID`, which changes when the connector restarts. 0 where the connector does not tell.

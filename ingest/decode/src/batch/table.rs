@@ -233,11 +233,14 @@ impl EventSink for TableDecoder {
         let OpenBatch { origin, traits, totals, .. } = &mut self.rows;
         self.key_hasher.note_key(record.key, origin, traits);
         order.keyless_run = is_keyless.then(|| order::connector_run(record));
+        let has_new_key = !is_keyless && order.is_delete_with_new_key();
+        traits.deletes_with_new_key |= has_new_key;
         order.updates_key = !is_keyless
             && (totals.rows == first_row + 2
-                || order.may_swap_keys(&self.state)
-                    && change.is_whole(before.unwrap_or_default(), plan)
-                    && order::has_new_key(record));
+                || has_new_key
+                    // Under a deferred primary key, a row may take a key before the row that has it gives it up.
+                    && self.state.clock_ms == Some(source_ms)
+                    && change.is_whole(before.unwrap_or_default(), plan));
         let hint = order.hint(&mut self.state, traits);
         let schema_id = Some(self.schemas.note(&change, plan, hint, &mut self.state, traits));
         let run = order.keyless_run.filter(|run| *run != 0);

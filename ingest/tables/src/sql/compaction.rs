@@ -120,8 +120,9 @@ impl Model<'_> {
     ) -> (String, String) {
         let (key, rules) = (identity.partition(), &self.rules);
         let (mut rows, mut stay, mut conditions) = (ordered, key.clone(), Vec::new());
-        if rules.placeholders_across_keys {
-            // The values before each delete may live on under another key.
+        // The values before each delete may live on under another key, whose create may not have landed yet.
+        let values_move = rules.placeholders_across_keys || self.source.traits.deletes_with_new_key;
+        if values_move {
             let deletes = format!(
                 "SUM(IFF(r.__OP = 'D', 1, 0)) OVER (PARTITION BY {key} ORDER BY r.__sink_order DESC {SO_FAR})"
             );
@@ -131,7 +132,7 @@ impl Model<'_> {
         }
         let sent = rules.placeholders.iter().map(|at| format!(" AND NOT r.__sink_unsent{at}"));
         let mut kinds: Vec<_> = std::iter::once(String::new()).chain(sent).collect();
-        if rules.soft_deletes {
+        if rules.soft_deletes || values_move {
             kinds.extend(kinds.clone().into_iter().map(|kind| kind + " AND r.__OP <> 'D'"));
         }
         conditions.extend(kinds.iter().map(|kind| {
@@ -140,7 +141,7 @@ impl Model<'_> {
             )
         }));
         let mut is_unneeded = conditions.join("\n    AND ");
-        if self.has_until() && !rules.soft_deletes && !rules.placeholders_across_keys {
+        if self.has_until() && !rules.soft_deletes && !values_move {
             let is_removed = format!("IFF({is_old} AND r.__sink_until IS NOT NULL, 1, 0)");
             is_unneeded = format!("({is_unneeded}\n    OR MIN({is_removed}) OVER (PARTITION BY {key}) = 1)");
         }
