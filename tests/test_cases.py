@@ -141,6 +141,16 @@ def toast_through_key_updates(partitions=None, slow=None):
     return told(table, partitions, slow)
 
 
+@case(moved_once=("00111", [2]), moved_twice=("00111222", [2, 3]))
+def toast_that_lags_behind_its_key_update(partitions, ids):
+    """The topic has grown, so the old key's last value is in another partition than its delete."""
+    table = model([ID, BODY, NOTE], ["id"], (1, "first text", "a"))
+    table.update(table.find(id=1), {"body": "last text"})
+    for id_ in ids:
+        table.update(table.rows[0], {"id": id_})
+    return told(table, partitions, 0)
+
+
 @case()
 def toast_of_a_key_that_is_used_again():
     table = model([ID, BODY, NOTE], ["id"], (1, "first text", "a"))

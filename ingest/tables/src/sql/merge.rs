@@ -1,6 +1,7 @@
 //! The incremental MERGE. New rows are newer than what `T` has, unless their key is *disputed*. A disputed key's
 //! row is worked out again from all its changes.
 
+use itertools::Itertools;
 use snowsink_model::meta;
 
 use super::identity::Matching;
@@ -274,7 +275,9 @@ impl Model<'_> {
             parts.push(self.keys_with_races(steps, fresh));
         }
         if rules.placeholders_across_keys {
-            parts.push(self.updated_keys(steps, fresh));
+            let others = (!parts.is_empty()).then(|| steps.add("suspects", parts.join("\nUNION ALL\n")));
+            parts = Vec::from_iter(others.iter().map(|others| format!("SELECT * FROM {others}")));
+            parts.push(self.updated_keys(steps, fresh, others.as_deref()));
         }
         steps.add("suspects", parts.join("\nUNION ALL\n"))
     }
@@ -310,22 +313,23 @@ impl Model<'_> {
         )
     }
 
-    /// If a new row is half of a key update that left a value unsent, the keys of all such updates.
-    fn updated_keys(&self, steps: &mut Steps, fresh: &str) -> String {
+    /// The keys of all key updates that left a value unsent, if a new row is half of one, or if one of those keys is
+    /// among the `disputed`: a change that lags may have the value that moved on.
+    fn updated_keys(&self, steps: &mut Steps, fresh: &str, disputed: Option<&str>) -> String {
         let identity = self.identity();
         let update = self.key_update_of("r", identity);
         let creates =
             self.changelog_keys(&format!("{} IS NOT NULL AND c.__OP = 'C'", self.read(meta::UNCHANGED)));
         let updates = format!("SELECT DISTINCT {update} AS move FROM {} AS r", subquery(&creates));
         let updates = steps.add("updates", updates);
-        let is_new = format!(
-            "SELECT DISTINCT TRUE AS __sink_hit FROM {fresh} AS r JOIN {updates} AS u ON u.move = {update}"
-        );
-        let is_new = steps.add("updating", is_new);
-        format!(
-            "SELECT {} FROM {} AS r CROSS JOIN {is_new} AS g JOIN {updates} AS u ON u.move = {update}",
-            identity.named("r"),
-            subquery(&self.changelog_keys("c.__OP IN ('C', 'D')")),
-        )
+        let halves = subquery(&self.changelog_keys("c.__OP IN ('C', 'D')"));
+        let halves = format!("SELECT r.* FROM {halves} AS r JOIN {updates} AS u ON u.move = {update}");
+        let halves = steps.add("halves", halves);
+        let mut hits = vec![format!("{fresh} AS r JOIN {updates} AS u ON u.move = {update}")];
+        let is_disputed = identity.is_among("r", "k");
+        hits.extend(disputed.map(|disputed| format!("{halves} AS r JOIN {disputed} AS k ON {is_disputed}")));
+        let mut hits = hits.iter().map(|rows| format!("SELECT DISTINCT TRUE AS __sink_hit FROM {rows}"));
+        let hits = steps.add("updating", hits.join("\nUNION ALL\n"));
+        format!("SELECT {} FROM {halves} AS r CROSS JOIN {hits} AS g", identity.named("r"))
     }
 }
