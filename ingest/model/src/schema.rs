@@ -1,5 +1,7 @@
 //! What the decoder tells the tables about a batch: its columns, and the source's schemas.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::column::{Column, Key};
@@ -26,6 +28,9 @@ pub struct SourceSchema {
     pub key: Key,
     /// In the source's order. Empty where a record tells only its key, as a tombstone does.
     pub fields: Vec<SourceField>,
+    /// The fields that were excluded or masked beside these, by the names that they would have in Snowflake.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hidden: BTreeSet<String>,
     pub order: FieldOrder,
     /// The first change that had it.
     pub since: Moment,

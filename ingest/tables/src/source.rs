@@ -112,6 +112,14 @@ impl Source {
 
     /// Puts a schema in its place in time, unless it is known there. Partitions tell in any order.
     pub fn record(&mut self, seen: &SourceSchema, now_ms: i64) {
+        self.place_in_time(seen, now_ms);
+        // A hidden field can come with no change of id.
+        for known in self.schemas.iter_mut().filter(|known| known.schema.id == seen.id) {
+            known.schema.hidden.extend(seen.hidden.iter().cloned());
+        }
+    }
+
+    fn place_in_time(&mut self, seen: &SourceSchema, now_ms: i64) {
         let is_parallel = self.has_parallel_schemas();
         let is_it = |known: &RecordedSchema| known.schema.id == seen.id;
         if let Some(known) = self.schemas.iter_mut().find(|known| is_it(known)).filter(|_| is_parallel) {

@@ -97,6 +97,8 @@ pub struct TableSpec {
     pub rename_dropped_columns: bool,
     /// The fields that are hashed or encrypted, by their names in Snowflake.
     pub masked: Vec<String>,
+    /// The columns that have a rule, by their names in Snowflake.
+    pub ruled: Vec<String>,
     /// Compact the changelog daily, and keep this many days of it whole.
     pub keep_days: Option<u32>,
 }
@@ -144,6 +146,7 @@ impl TableSpec {
             time_zone: None,
             rename_dropped_columns: false,
             masked: Vec::new(),
+            ruled: Vec::new(),
             keep_days: None,
         }
     }

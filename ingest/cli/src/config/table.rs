@@ -124,6 +124,7 @@ impl TableConfig {
             key: if has_ruled_key { Vec::new() } else { key },
             declared: decode.declared_types(),
             masked: decode.masked_fields(),
+            ruled: decode.ruled_columns(),
             keep_days: self.keep_days,
             has_several_channels: self.channels_per_partition.is_some_and(|channels| channels > 1),
             before_image,

@@ -77,7 +77,7 @@ impl Compiler<'_> {
         for slot in slots.iter_mut().filter(|slot| slot.ty.is_some()) {
             columns.bind(slot, Class::Text)?;
         }
-        let schema = PlanSchema::new(self.layout, self.shows_columns(), &slots, &key);
+        let schema = PlanSchema::new(self.layout, self.rules, self.shows_columns(), &slots, &key);
         slots.sort_by(|left, right| left.name.cmp(&right.name));
 
         let is_loose = |at: &usize| self.in_kafka_key(&self.layout.fields()[*at].name).is_none();

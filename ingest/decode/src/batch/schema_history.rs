@@ -1,5 +1,7 @@
 //! Notices when a partition's records change their schema, so that the tables can follow a migration.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value as Json;
 use snowsink_model::{FieldOrder, Key, Moment, OrderHint, OrderState, SourceField, SourceSchema, Traits};
 
@@ -45,7 +47,7 @@ impl SchemaHistory {
             Fields::BySchema => true,
             Fields::ByMembers(_) => !is_mixed && read_members(change, plan, state, traits),
         };
-        let schema = &plan.schema;
+        let schema = &mut plan.schema;
         let id = match shows_fields {
             true => schema.id,
             false if schema.key_id == state.key_id && !is_mixed => return state.schema_id,
@@ -58,7 +60,18 @@ impl SchemaHistory {
         } else if !is_mixed {
             state.schema_churn = state.schema_churn.saturating_sub(1);
         }
+        if schema.has_new_hidden && shows_fields {
+            self.note_hidden(schema);
+        }
         id
+    }
+
+    #[cold]
+    fn note_hidden(&mut self, schema: &mut PlanSchema) {
+        if let Some(seen) = self.all.iter_mut().rfind(|seen| seen.id == schema.id) {
+            seen.hidden.extend(schema.hidden.iter().cloned());
+        }
+        schema.has_new_hidden = false;
     }
 
     #[cold]
@@ -79,6 +92,7 @@ impl SchemaHistory {
                 id,
                 key: schema.key.clone(),
                 fields: if id == schema.key_id { Vec::new() } else { schema.fields.clone() },
+                hidden: if id == schema.key_id { BTreeSet::new() } else { schema.hidden.clone() },
                 order: match schema.fields_from {
                     Fields::BySchema if appends_columns => FieldOrder::Fixed,
                     Fields::BySchema => FieldOrder::Movable,
@@ -167,6 +181,7 @@ fn learn_members(values: &[Value<'_>], change: &Change<'_>, plan: &mut Plan, tra
         });
         (plan.schema.id, plan.schema.fields) = (id, slots.iter().map(field).collect());
     }
+    plan.schema.find_hidden(|at| members[at] != Member::Absent);
     plan.schema.fields_from = Fields::ByMembers(members);
 }
 

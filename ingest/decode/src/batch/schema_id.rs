@@ -1,12 +1,14 @@
 //! `__SCHEMA_ID`: which columns and key each row was written with.
 
-use snowsink_model::{Key, SourceField, meta};
+use std::collections::BTreeSet;
+
+use snowsink_model::{Column, Key, SourceField, meta};
 
 use super::hash::digest;
 use super::slot::Slot;
 use crate::json_text;
 use crate::layout::{Field, Layout};
-use crate::mapping::Buffers;
+use crate::mapping::{Buffers, Rules};
 use crate::types::{Converter, Datum, Kind, Placeholder};
 use crate::value::Value;
 
@@ -19,6 +21,11 @@ pub(super) struct PlanSchema {
     /// Without a schema, of the last record.
     pub id: u32,
     pub fields: Vec<SourceField>,
+    pub hidden: BTreeSet<String>,
+    /// The id does not cover `hidden`, so only this shows that the tables have yet to hear of it.
+    pub has_new_hidden: bool,
+    /// The place and name of each field of the layout that is excluded or masked.
+    hidden_in_layout: Vec<(usize, String)>,
 }
 
 /// How the records show which columns the source table has.
@@ -39,7 +46,7 @@ pub(super) enum Member {
 
 impl PlanSchema {
     /// `slots` are in the source's order. The fields of an event or a document show no table's columns.
-    pub fn new(layout: &Layout, shows_columns: bool, slots: &[Slot], key: &Key) -> Self {
+    pub fn new(layout: &Layout, rules: &Rules, shows_columns: bool, slots: &[Slot], key: &Key) -> Self {
         let key = match key {
             Key::Columns(columns) => {
                 let names = slots.iter().filter(|slot| slot.is_key).map(|slot| slot.name.clone());
@@ -57,7 +64,28 @@ impl PlanSchema {
             }
             false => (Fields::ByMembers(Vec::new()), Vec::new()),
         };
-        Self { key_id: id_of(&key, []), id: id_of(&key, &fields), key, fields_from, fields }
+        let names = layout.fields().iter().map(|field| &field.name).enumerate();
+        let hidden = names.filter(|(_, name)| rules.excludes(name) || rules.masks(name));
+        let mut schema = Self {
+            key_id: id_of(&key, []),
+            id: id_of(&key, &fields),
+            key,
+            fields_from,
+            fields,
+            hidden: BTreeSet::new(),
+            has_new_hidden: false,
+            hidden_in_layout: hidden.map(|(at, name)| (at, Column::name_for(name))).collect(),
+        };
+        schema.find_hidden(|_| layout.has_schema);
+        schema
+    }
+
+    /// `has` tells whether the record has the layout's field at a place.
+    pub fn find_hidden(&mut self, has: impl Fn(usize) -> bool) {
+        let present = self.hidden_in_layout.iter().filter(|(at, _)| has(*at));
+        let hidden: BTreeSet<_> = present.map(|(_, name)| name.clone()).collect();
+        self.has_new_hidden |= !hidden.is_subset(&self.hidden);
+        self.hidden = hidden;
     }
 }
 

@@ -108,7 +108,7 @@ impl TableDecoder {
         let is_same = |shape: &Shape| {
             shape.key == *self.key
                 && columns.clone().eq(&shape.columns)
-                && shape.schemas.len() == schemas.len()
+                && shape.schemas.iter().map(|it| &it.hidden).eq(schemas.iter().map(|it| &it.hidden))
                 && shape.traits == *traits
         };
         if self.rows.totals.rows > 0 && !is_same(&self.shape) {

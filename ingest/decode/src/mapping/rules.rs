@@ -65,6 +65,11 @@ impl DecodeOptions {
         rules.filter_map(|(name, rule)| Rule::new(name, rule).ok()?.declared_type(rule)).collect()
     }
 
+    /// The names in Snowflake of the columns that have a rule.
+    pub fn ruled_columns(&self) -> Vec<String> {
+        self.columns.iter().map(|(name, _)| Column::name_for(name)).collect()
+    }
+
     /// The names in Snowflake of the columns that are hashed or encrypted, and of the fields that those hide.
     pub fn masked_fields(&self) -> Vec<String> {
         let rules = self.columns.iter().filter_map(|(name, rule)| Rule::new(name, rule).ok());

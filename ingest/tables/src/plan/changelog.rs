@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 use snowsink_model::{Key, Shape, meta};
 
+use super::hidden_fields::check_renames;
 use super::planner::{Context, Step, Strategy, add_column, check_owner, column_list};
 use crate::columns::Described;
 use crate::comment::{ObjectComment, Owner};
@@ -70,9 +71,11 @@ pub(crate) fn changelog_objects(
     if spec.shared && !source.shared && recorded.is_some() {
         source.unnamed_topic = observed.first_topic().map(String::from);
     }
-    let mut source = update_source(spec, new_rows, &source, &columns, !missing.is_empty());
+    let earlier = source;
+    let mut source = update_source(spec, new_rows, &earlier, &columns, !missing.is_empty());
     if let Some(new_rows) = new_rows {
         note_schemas(new_rows.shape, &mut source, context.now_ms);
+        check_renames(spec, &earlier, known, &source)?;
     }
 
     let name = spec.changelog();

@@ -3,6 +3,7 @@
 mod changelog;
 mod defined;
 mod drop;
+mod hidden_fields;
 mod merged;
 pub(crate) mod options;
 mod planner;
