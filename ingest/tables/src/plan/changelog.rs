@@ -331,10 +331,6 @@ fn update_source(
 fn note_schemas(shape: &Shape, source: &mut Source, now_ms: i64) {
     source.traits.join(&shape.traits);
     shape.schemas.iter().for_each(|schema| source.record(schema, now_ms));
-    // A null matters only in a column that came later, so the others are not worth a new comment.
-    let first: HashSet<_> =
-        source.schemas.iter().take(1).flat_map(|it| &it.schema.fields).map(|it| &it.name).collect();
-    source.traits.nullable.retain(|name| !first.contains(name));
 }
 
 fn field_of(name: &str, columns: &[Described]) -> String {
