@@ -157,11 +157,14 @@ impl Model<'_> {
         let is_late = "IFF(r.__ORDER_HINT = 'late', 1, 0)";
         let copy =
             format!("ROW_NUMBER() OVER ({change}, r.__RUN_ID ORDER BY r.__sink_arrival) AS __sink_copy");
+        // Identical rows of one COPY can go to two partitions, of which only one takes them for late.
+        let partition = "IFF(r.__POPSINK_TS_MS IS NULL, 0, r.__PARTITION)";
+        let began_late =
+            format!("FIRST_VALUE({is_late}) OVER ({change}, {partition} ORDER BY r.__sink_arrival)");
         let is_later_run = format!(
-            "(r.__RUN_ID IS NULL OR {} IS NULL) AND ({is_late} <> {}\n    \
+            "(r.__RUN_ID IS NULL OR {} IS NULL) AND ({is_late} <> {began_late}\n    \
              OR r.__POPSINK_TS_MS - {} >= {RESTART_GAP_MS}) AS __sink_later_run",
             first("r.__RUN_ID"),
-            first(is_late),
             first("r.__POPSINK_TS_MS"),
         );
         let rows = steps.extend("numbered", input, &[copy, is_later_run]);
