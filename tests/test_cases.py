@@ -189,6 +189,41 @@ def keyless_copy(resent, partitions=None):
     return told(table, partitions)
 
 
+@case()
+def keyless_copy_of_which_one_row_looks_late():
+    """After a restart `sequence` has no last commit, so it is behind in a partition that had one."""
+    table = model([NOTE], [], ("a",), ("b",))
+    table.connector.context_headers = False
+    table.snapshot()
+    with table.transaction(pause_ms=0):
+        table.insert(*[table.row("c")] * 2)
+    return told(table, "000001")
+
+
+@case(as_the_last=(False,), before_another=(True,))
+def column_added_again_where_its_drop_was_not_seen(migrates_again):
+    table = model([ID, CODE, NOTE], ["id"], (1, "a", "old"))
+    table.drop("note")
+    table.insert(table.row(2, "b"))
+    table.add(NOTE)
+    table.insert(table.row(3, "c", "new"))
+    if migrates_again:
+        table.add(Column("extra"))
+        table.insert(table.row(4, "d", None, "e"))
+    return told(table, "0101"[: len(table.rows)], 1 - migrates_again)
+
+
+@case()
+def schemaless_column_added_before_a_slow_partition_shows_that():
+    table = model([ID, CODE], ["id"])
+    table.connector.schemas = False
+    table.insert(table.row(1, "a"))
+    table.add(NOTE)
+    table.insert(table.row(2, "b", None))
+    table.insert(table.row(3, "c", "new"))
+    return told(table, "011", 0)
+
+
 @case(postgres=("postgresql",), mysql=("mysql",))
 def failover(dialect):
     table = model([ID, NOTE], ["id"], (1, "a"), (2, "b"), dialect=dialect)

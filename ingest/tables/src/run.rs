@@ -10,8 +10,10 @@ use crate::comment::{Definition, ObjectComment, Owner};
 use crate::converge::{CURRENT, Convergence, HISTORY, Settled};
 use crate::doubt::Doubt;
 use crate::error::{DdlError, NOT_GRANTED, changes_are_lost};
-use crate::observe::{Changelog, Derived, Execute, Kind, Observer};
+use crate::health::{Health, health};
+use crate::observe::{Changelog, Execute, Kind, Observer};
 use crate::plan::{self, CHANGES_ARE_LOST, Context, DropPlan, MISSED_ROWS, NewRows, Step, options};
+use crate::schema_returns::search_until_ms;
 use crate::settings::Schedule;
 use crate::source::Source;
 use crate::spec::{CurrentMode, TableSpec};
@@ -48,6 +50,8 @@ struct Memory {
     awaits_first_rows: bool,
     /// This process made a stream with initial rows, which Snowflake may not signal.
     owes_merge: bool,
+    /// Until then each check looks for a return to an earlier schema, and so does the first one after.
+    search_until_ms: Option<i64>,
     /// Tells a clash where the pipe is not ours, and so records no topic.
     topic: Option<String>,
     /// Statements for the changelog's options that are not worth sending again.
@@ -59,19 +63,6 @@ pub struct Ensured {
     /// All the source columns that the changelog has.
     pub columns: Vec<Column>,
     pub health: Health,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Health {
-    pub problem: Option<String>,
-    /// The problem is one that only the user can end, and that takes a query to look at again.
-    pub awaits_user: bool,
-    /// Why the table may differ from the source.
-    pub doubts: Vec<String>,
-    /// `RUNNING`, `SUSPENDED`, `HELD` or `STALE`. `None` when there is no current-state table.
-    pub state: Option<String>,
-    /// The time up to which a dynamic table has been refreshed.
-    pub data_timestamp_ms: Option<i64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -166,6 +157,9 @@ impl<S: Execute> Ddl<S> {
                 }
             }
         };
+        if let Some(until_ms) = search_until_ms(&settled.source, shape) {
+            table.memory.lock().search_until_ms = Some(until_ms);
+        }
         if !topic.is_empty() {
             let first = table.memory.lock().topic.get_or_insert_with(|| topic.into()).clone();
             plan::check_topic(spec, Some(&first), topic)?;
@@ -234,9 +228,14 @@ impl<S: Execute> Ddl<S> {
 
     /// Applies changed settings and repairs what is broken. For the start of a run, and then now and again.
     pub async fn maintain(&self, spec: &TableSpec) -> Result<Health, DdlError> {
-        let settled = self.settle(spec, context()).await?;
-        let mut health = health(&settled);
+        let (table, began_ms) = (self.table(spec), now_ms());
+        let mut settled = self.settle(spec, context()).await?;
         let resumed = settled.last_failure.as_ref().map(|it| format!("it was suspended after this: {it}"));
+        if settled.problem().is_none() && table.memory.lock().search_until_ms.is_some() {
+            settled = self.record_schema_returns(spec, settled).await?;
+            table.memory.lock().search_until_ms.take_if(|until_ms| *until_ms < began_ms);
+        }
+        let mut health = health(&settled);
         health.problem = health.problem.or(resumed);
         if let Some(changelog @ Changelog { retention_days: Some(days), .. }) = &settled.objects.changelog
             && !self.try_once(spec, options::retention(spec, changelog), LONG_STOP_REBUILDS).await?
@@ -551,27 +550,6 @@ impl Table {
                 .is_ok_and(|plan| plan.steps.is_empty() && plan.source == settled.source)
         };
         Ok(memory.settled.clone().filter(is_enough))
-    }
-}
-
-/// What is told of a current-state table, from how it was last found.
-fn health(settled: &Settled) -> Health {
-    let Derived { stream, task, .. } = &settled.derived;
-    let dynamic = settled.derived.dynamic();
-    let state = match stream {
-        Some(stream) if stream.is_stale => "STALE",
-        Some(stream) if stream.is_held(now_ms()) => "HELD",
-        _ if dynamic.is_some_and(|it| it.is_suspended) || task.as_ref().is_some_and(|it| !it.is_started) => {
-            "SUSPENDED"
-        }
-        _ => "RUNNING",
-    };
-    Health {
-        problem: settled.problem().map(ToString::to_string),
-        awaits_user: matches!(settled.problem(), Some(DdlError::UnsafeRebuild(_))),
-        doubts: settled.doubts.keys().cloned().collect(),
-        state: settled.derived.definition().map(|_| state.into()),
-        data_timestamp_ms: dynamic.and_then(|dynamic| dynamic.data_timestamp_ms),
     }
 }
 

@@ -27,6 +27,7 @@ mod order;
 mod placeholders;
 mod resyncs;
 mod rows;
+mod schema_returns;
 mod text;
 mod truncates;
 mod types;
