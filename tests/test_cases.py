@@ -213,6 +213,41 @@ def column_added_again_where_its_drop_was_not_seen(migrates_again):
     return told(table, "0101"[: len(table.rows)], 1 - migrates_again)
 
 
+@case(nullable=(NOTE,), with_a_default=(Column("note", default="none"),))
+def required_column_added_again_where_its_drop_was_not_seen(column):
+    table = model([ID, Column("note", optional=False)], ["id"], (1, "old"))
+    table.drop("note")
+    table.insert(table.row(2))
+    table.add(column)
+    table.insert(table.row(3, "new"))
+    return told(table, "010", 1)
+
+
+@case()
+def column_added_again_after_a_drop_that_looked_late():
+    table = model([CODE, NOTE], [], ("a", "old"), ("b", "old"))
+    table.snapshot()
+    table.drop("note")
+    with table.transaction(pause_ms=0):
+        table.insert(table.row("c"))
+    table.add(NOTE)
+    table.insert(table.row("d", "new"))
+    return told(table)
+
+
+@case()
+def column_added_again_and_renamed():
+    table = model([ID, NOTE], ["id"], (1, "old"))
+    table.drop("note")
+    table.insert(table.row(2))
+    table.add(NOTE)
+    table.add(Column("extra"))
+    table.insert(table.row(3, "new", "e"))
+    table.rename("note", "remark")
+    table.insert(table.row(4, "newer", "e"))
+    return told(table)
+
+
 @case()
 def schemaless_column_added_before_a_slow_partition_shows_that():
     table = model([ID, CODE], ["id"])

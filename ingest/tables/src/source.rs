@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use snowsink_model::{Key, Moment, SourceField, SourceSchema, Traits};
+use snowsink_model::{FieldOrder, Key, Moment, SourceField, SourceSchema, Traits};
 
 use crate::doubt::plain_text_cause;
 
@@ -121,7 +121,14 @@ impl Source {
 
     fn place_in_time(&mut self, seen: &SourceSchema, now_ms: i64) {
         let is_parallel = self.has_parallel_schemas();
-        let is_it = |known: &RecordedSchema| known.schema.id == seen.id;
+        // The id leaves out defaults and NOT NULL, in which a column that was dropped and added again may differ.
+        let is_new_variant = matches!(seen.order, FieldOrder::Fixed | FieldOrder::Movable)
+            && !(is_parallel || seen.is_late)
+            && !self
+                .schemas
+                .iter()
+                .any(|known| (known.schema.id, &known.schema.fields) == (seen.id, &seen.fields));
+        let is_it = |known: &RecordedSchema| known.schema.id == seen.id && !is_new_variant;
         if let Some(known) = self.schemas.iter_mut().find(|known| is_it(known)).filter(|_| is_parallel) {
             known.schema.follows =
                 if known.schema.follows == 0 { seen.follows } else { known.schema.follows };

@@ -22,7 +22,7 @@ const CHURN_OF_MIXED_SCHEMAS: u32 = 16 * CHURN_OF_A_CHANGE;
 #[derive(Default)]
 pub(super) struct SchemaHistory {
     all: Vec<SourceSchema>,
-    /// The id that was last put in `all` or found there.
+    /// The id that was last put in `all` or found there. 0 makes the next change tell its schema again.
     last: u32,
 }
 
@@ -47,7 +47,10 @@ impl SchemaHistory {
             Fields::BySchema => true,
             Fields::ByMembers(_) => !is_mixed && read_members(change, plan, state, traits),
         };
-        let schema = &mut plan.schema;
+        if plan.schema.may_be_new && shows_fields {
+            self.forget_if_new(&mut plan.schema);
+        }
+        let schema = &plan.schema;
         let id = match shows_fields {
             true => schema.id,
             false if schema.key_id == state.key_id && !is_mixed => return state.schema_id,
@@ -60,18 +63,19 @@ impl SchemaHistory {
         } else if !is_mixed {
             state.schema_churn = state.schema_churn.saturating_sub(1);
         }
-        if schema.has_new_hidden && shows_fields {
-            self.note_hidden(schema);
-        }
         id
     }
 
+    /// Has the schema told again, though its id is the last one, unless the tables know all of it.
     #[cold]
-    fn note_hidden(&mut self, schema: &mut PlanSchema) {
-        if let Some(seen) = self.all.iter_mut().rfind(|seen| seen.id == schema.id) {
-            seen.hidden.extend(schema.hidden.iter().cloned());
+    fn forget_if_new(&mut self, schema: &mut PlanSchema) {
+        let is_it = |seen: &SourceSchema| {
+            seen.id == schema.id && seen.fields == schema.fields && seen.hidden.is_superset(&schema.hidden)
+        };
+        if !self.all.iter().any(is_it) {
+            self.last = 0;
         }
-        schema.has_new_hidden = false;
+        schema.may_be_new = false;
     }
 
     #[cold]
@@ -104,6 +108,8 @@ impl SchemaHistory {
             });
         }
         if is_late {
+            // It may only look late. Then the next change is a return, and must be told.
+            self.last = 0;
             return;
         }
         // A table that gets a key often loses the replica identity that gave it whole before-images.

@@ -22,8 +22,8 @@ pub(super) struct PlanSchema {
     pub id: u32,
     pub fields: Vec<SourceField>,
     pub hidden: BTreeSet<String>,
-    /// The id does not cover `hidden`, so only this shows that the tables have yet to hear of it.
-    pub has_new_hidden: bool,
+    /// It may be new in what its id leaves out: defaults, NOT NULL and hidden fields.
+    pub may_be_new: bool,
     /// The place and name of each field of the layout that is excluded or masked.
     hidden_in_layout: Vec<(usize, String)>,
 }
@@ -73,7 +73,7 @@ impl PlanSchema {
             fields_from,
             fields,
             hidden: BTreeSet::new(),
-            has_new_hidden: false,
+            may_be_new: layout.has_schema,
             hidden_in_layout: hidden.map(|(at, name)| (at, Column::name_for(name))).collect(),
         };
         schema.find_hidden(|_| layout.has_schema);
@@ -84,7 +84,7 @@ impl PlanSchema {
     pub fn find_hidden(&mut self, has: impl Fn(usize) -> bool) {
         let present = self.hidden_in_layout.iter().filter(|(at, _)| has(*at));
         let hidden: BTreeSet<_> = present.map(|(_, name)| name.clone()).collect();
-        self.has_new_hidden |= !hidden.is_subset(&self.hidden);
+        self.may_be_new |= !hidden.is_subset(&self.hidden);
         self.hidden = hidden;
     }
 }

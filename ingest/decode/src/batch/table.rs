@@ -108,7 +108,7 @@ impl TableDecoder {
         let is_same = |shape: &Shape| {
             shape.key == *self.key
                 && columns.clone().eq(&shape.columns)
-                && shape.schemas.iter().map(|it| &it.hidden).eq(schemas.iter().map(|it| &it.hidden))
+                && shape.schemas.len() == schemas.len()
                 && shape.traits == *traits
         };
         if self.rows.totals.rows > 0 && !is_same(&self.shape) {

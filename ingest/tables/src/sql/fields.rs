@@ -26,7 +26,7 @@ pub(crate) struct Field {
     pub members: Vec<String>,
     /// Its place in [`Migrations::columns`], if a schema lists it.
     pub(super) lineage: Option<usize>,
-    /// A later field has its name, so `T` does not show it.
+    /// A later field has or had its name, so `T` does not show it.
     pub(super) is_hidden: bool,
 }
 
@@ -93,7 +93,9 @@ impl Fields<'_> {
             let mut rivals = holders.get(&*lineage.name).into_iter().flatten();
             field.is_hidden = at.is_some_and(|at| {
                 rivals.any(|rival| {
-                    migrations.columns[*rival].name == lineage.name && newest(rival) > newest(&at)
+                    let Lineage { name, names, .. } = &migrations.columns[*rival];
+                    let mut later = names.iter().filter(|(schema, _)| Some(**schema) > newest(&at));
+                    later.any(|(_, then)| [name, then].contains(&&lineage.name))
                 })
             });
             if field.is_hidden {

@@ -11,20 +11,21 @@ impl Model<'_> {
     /// `PLACE` is that of the one before it.
     pub fn rows_of_other_schemas(&self, schemas: &[&SourceSchema]) -> String {
         let (id, position) = (self.read(meta::SCHEMA_ID), self.read(meta::SOURCE_POS));
-        // A clock can step back and positions can start again, so nothing is sure unless all three agree.
-        let is = |side: char, moment: &Moment| {
-            let Moment { source_ms, emitted_ms, .. } = moment;
-            let by_log = match moment.position.as_ref().and_then(|digits| digits.parse::<i128>().ok()) {
-                Some(its) => format!("{position} {side} {its} AND c.__SOURCE_TS_MS {side}= {source_ms}"),
-                None => format!("c.__SOURCE_TS_MS {side} {source_ms}"),
-            };
-            format!("{by_log} AND c.__POPSINK_TS_MS {side}= {emitted_ms}")
-        };
         let case = |at: usize| {
-            let neighbours = schemas[at..].iter().take(2).zip(['>', '<']);
-            let mut tests =
-                neighbours.map(|(it, side)| format!("{id} <> {} AND {}", it.id, is(side, &it.since)));
-            format!("WHEN {} THEN {at}", tests.join(" AND "))
+            let SourceSchema { id: left, since: Moment { source_ms, position: digits, emitted_ms }, .. } =
+                schemas[at];
+            // A resend is emitted later, and positions start again after a failover, so the two must agree.
+            let is_later = match digits.as_ref().and_then(|digits| digits.parse::<i128>().ok()) {
+                Some(its_position) => format!("{position} > {its_position}"),
+                None => format!("c.__SOURCE_TS_MS > {source_ms}"),
+            };
+            let before_next = schemas.get(at + 1).map(|SourceSchema { id: next, since, .. }| {
+                format!(" AND {id} <> {next} AND c.__POPSINK_TS_MS <= {}", since.emitted_ms)
+            });
+            format!(
+                "WHEN {id} <> {left} AND {is_later} AND c.__POPSINK_TS_MS >= {emitted_ms}{} THEN {at}",
+                before_next.unwrap_or_default()
+            )
         };
         // A delete that has only its key takes the id of the row before it.
         let never_keyed = schemas.iter().all(|schema| schema.key == Key::Hash);
