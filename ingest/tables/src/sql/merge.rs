@@ -323,13 +323,13 @@ impl Model<'_> {
         let updates = format!("SELECT DISTINCT {update} AS move FROM {} AS r", subquery(&creates));
         let updates = steps.add("updates", updates);
         let halves = subquery(&self.changelog_keys("c.__OP IN ('C', 'D')"));
-        let halves = format!("SELECT r.* FROM {halves} AS r JOIN {updates} AS u ON u.move = {update}");
-        let halves = steps.add("halves", halves);
+        // Not a step, which Snowflake might work out even where the side that it is joined with is empty.
+        let halves = format!("{halves} AS r JOIN {updates} AS u ON u.move = {update}");
         let mut hits = vec![format!("{fresh} AS r JOIN {updates} AS u ON u.move = {update}")];
         let is_disputed = identity.is_among("r", "k");
-        hits.extend(disputed.map(|disputed| format!("{halves} AS r JOIN {disputed} AS k ON {is_disputed}")));
+        hits.extend(disputed.map(|disputed| format!("{halves} JOIN {disputed} AS k ON {is_disputed}")));
         let mut hits = hits.iter().map(|rows| format!("SELECT DISTINCT TRUE AS __sink_hit FROM {rows}"));
         let hits = steps.add("updating", hits.join("\nUNION ALL\n"));
-        format!("SELECT {} FROM {halves} AS r CROSS JOIN {hits} AS g", identity.named("r"))
+        format!("SELECT {} FROM {halves} CROSS JOIN {hits} AS g", identity.named("r"))
     }
 }
