@@ -249,6 +249,40 @@ def column_added_again_and_renamed():
 
 
 @case()
+def key_update_after_a_resend_from_before_the_key():
+    table = model([ID, NOTE], [], (1, "a"))
+    table.update(table.find(id=1), {"note": "b"})
+    table.set_key("id")
+    table.insert(table.row(2, "c"))
+    table.resend(2)
+    with table.transaction():
+        table.insert(table.row(3, "d"))
+        table.update(table.find(id=3), {"id": 4})
+    return told(table)
+
+
+@case(original_first=(1,), resend_first=(0,))
+def old_key_resent_to_a_new_partition_after_a_clock_step(slow):
+    table = model([ID, CODE], ["id"], (1, "a"))
+    table.step_clock_back(3000)
+    table.update(table.find(id=1), {"code": "b"})
+    table.set_key("id", "code")
+    table.insert(table.row(1, "c"))
+    table.resend(3)
+    return told(table, "000111", slow)
+
+
+@case()
+def dropped_column_first_seen_in_a_resend_after_a_clock_step():
+    table = model([CODE, NOTE], [], ("a", "b"))
+    table.step_clock_back(3000)
+    table.drop("code")
+    table.insert(table.row("c"))
+    table.resend(2)
+    return told(table, "0111", 0)
+
+
+@case()
 def schemaless_column_added_before_a_slow_partition_shows_that():
     table = model([ID, CODE], ["id"])
     table.connector.schemas = False

@@ -1,5 +1,6 @@
 //! What the decoder tells the tables about a batch: its columns, and the source's schemas.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -92,6 +93,8 @@ pub struct Moment {
 
 impl Moment {
     /// A clock can step back and positions can start again, so where they disagree the connector's time decides.
+    /// That misplaces a resend, so it decides only where there can have been a failover: a change after one is newer
+    /// than all that had been sent.
     pub fn is_before(&self, other: &Self) -> bool {
         let position = |moment: &Self| moment.position.as_ref()?.parse::<i128>().ok();
         let by_time = self.source_ms.cmp(&other.source_ms);
@@ -99,6 +102,8 @@ impl Moment {
         let order = match position(self).zip(position(other)).map(|(own, other)| own.cmp(&other)) {
             None => by_time.then(by_connector),
             Some(by_position) if by_position == by_time || by_time.is_eq() => by_position.then(by_connector),
+            Some(Ordering::Less) if self.source_ms <= other.emitted_ms => Ordering::Less,
+            Some(Ordering::Greater) if other.source_ms <= self.emitted_ms => Ordering::Greater,
             Some(by_position) => by_connector.then(by_position),
         };
         order.is_lt()

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use snowsink_model::{Column, ColumnType, Key, OrderState, Shape};
+use snowsink_model::{Column, ColumnType, Key, OrderHint, OrderState, Shape};
 
 use super::change::{Change, doubt};
 use super::columns::Columns;
@@ -245,7 +245,9 @@ impl EventSink for TableDecoder {
         let schema_id = Some(self.schemas.note(&change, plan, hint, &mut self.state, traits));
         let run = order.keyless_run.filter(|run| *run != 0);
         self.rows.annotate(first_row, &Annotation { schema_id, hint, place_in_commit, run });
-        self.state.has_sent_before_images |= op == Op::Update && before.is_some();
+        // A resend from before the table had its key says nothing of its replica identity now.
+        let is_outdated = is_keyless && hint == Some(OrderHint::Late);
+        self.state.has_sent_before_images |= op == Op::Update && before.is_some() && !is_outdated;
         Ok(())
     }
 }
