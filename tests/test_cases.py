@@ -283,6 +283,18 @@ def dropped_column_first_seen_in_a_resend_after_a_clock_step():
 
 
 @case()
+def column_added_again_and_its_first_value_resent_after_a_clock_step():
+    table = model([ID, NOTE], ["id"], (1, "old"))
+    table.step_clock_back(3000)
+    table.drop("note")
+    table.insert(table.row(2))
+    table.add(NOTE)
+    table.insert(table.row(3, "new"))
+    table.resend(3)
+    return told(table)
+
+
+@case()
 def schemaless_column_added_before_a_slow_partition_shows_that():
     table = model([ID, CODE], ["id"])
     table.connector.schemas = False

@@ -159,8 +159,11 @@ impl Model<'_> {
             // The source has come back to this schema, so any change under the one in between parts the two times.
             if schemas[..at].iter().any(|earlier| earlier.schema.id == known.schema.id) {
                 let between = Clocks::at(&schemas[at - 1].schema.since);
-                test +=
-                    &format!(" AND NOT CASE {}\n  {} END", row.agreeing(&between), row.disagreeing(&between));
+                test += &format!(
+                    " AND NOT CASE {}\n  {} END",
+                    row.in_one_log(&between),
+                    row.disagreeing(&between)
+                );
             }
             cases.push(format!("WHEN {test} THEN {at}"));
         }
@@ -226,6 +229,17 @@ impl Clocks {
         format!(
             "WHEN {position} < {its_position} AND {time} <= {its_time} THEN TRUE\n  \
              WHEN {position} > {its_position} AND {time} >= {its_time} THEN FALSE"
+        )
+    }
+
+    /// The same, and also settled by position where no failover can lie between, as in [`Moment::is_before`].
+    fn in_one_log(&self, other: &Self) -> String {
+        let Self { time, position, emitted } = self;
+        let Self { time: its_time, position: its_position, emitted: its_emitted } = other;
+        format!(
+            "{}\n  WHEN {position} < {its_position} AND {time} <= {its_emitted} THEN TRUE\n  \
+             WHEN {position} > {its_position} AND {its_time} <= {emitted} THEN FALSE",
+            self.agreeing(other)
         )
     }
 
