@@ -69,7 +69,7 @@ def test_a_rebuild_from_a_pruned_changelog_is_refused_until_the_loss_is_accepted
 def test_a_change_of_mode_loses_no_pruned_rows_and_ingestion_goes_on(local):
     load(local, items(5), current("dynamic"))
     local.sql(PRUNE)
-    assert "--accept-loss" in load(local, items(6), current("view"), code=None)
+    assert "--accept-loss" in load(local, items(6), current("view"), code=1)
     assert column(local)[:5] == [0, 1, 2, 3, 4]
     assert local.count("ITEMS_APPEND") == 3
 

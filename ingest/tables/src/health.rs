@@ -8,6 +8,8 @@ use crate::run::now_ms;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Health {
     pub problem: Option<String>,
+    /// The problem keeps the table or its history from following the changelog. Any other is a warning.
+    pub is_stopped: bool,
     /// The problem is one that only the user can end, and that takes a query to look at again.
     pub awaits_user: bool,
     /// Why the table may differ from the source.
@@ -31,6 +33,7 @@ pub(crate) fn health(settled: &Settled) -> Health {
     };
     Health {
         problem: settled.problem().map(ToString::to_string),
+        is_stopped: settled.problem().is_some(),
         awaits_user: matches!(settled.problem(), Some(DdlError::UnsafeRebuild(_))),
         doubts: settled.doubts.keys().cloned().collect(),
         state: settled.derived.definition().map(|_| state.into()),

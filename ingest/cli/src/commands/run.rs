@@ -85,11 +85,11 @@ pub fn sink(context: &Deployment, config: &Config, input: Input, socket: Option<
     Ok(())
 }
 
-/// Why the table has stopped, or why its current-state table could not be created.
+/// Why the table has stopped, or why its current-state table or its history has.
 fn failure(table: &TableReport) -> Option<&str> {
     match table.state {
         TableState::Failed => Some(table.reason.as_deref().unwrap_or_default()),
-        _ => table.current.as_ref().filter(|health| health.state.is_none())?.problem.as_deref(),
+        _ => table.current.as_ref().filter(|health| health.is_stopped)?.problem.as_deref(),
     }
 }
 

@@ -350,7 +350,7 @@ impl Snowflake for Target {
         let health = maintenance::check(&self.ddl, spec).await;
         // A compaction can run for long, and new columns must not wait for it.
         drop(turn);
-        let upkeep = if health.problem.is_none() { self.ddl.upkeep(spec, false).await } else { Ok(false) };
+        let upkeep = if health.is_stopped { Ok(false) } else { self.ddl.upkeep(spec, false).await };
         Health {
             problem: health.problem.or(first_rows.and(upkeep).err().map(|error| error.to_string())),
             ..health

@@ -17,19 +17,23 @@ const MINUTE_MS: i64 = 60_000;
 
 pub async fn check(ddl: &Ddl, spec: &TableSpec) -> Health {
     let health = ddl.maintain(spec).await;
-    health.unwrap_or_else(|error| Health { problem: Some(error.to_string()), ..Health::default() })
+    health.unwrap_or_else(|error| Health {
+        problem: Some(error.to_string()),
+        is_stopped: true,
+        ..Health::default()
+    })
 }
 
 pub async fn finish(ddl: &Ddl, spec: &TableSpec, refresh: bool) -> Result<Health, DdlError> {
     let mut health = check(ddl, spec).await;
-    if health.problem.is_none() && ddl.upkeep(spec, true).await? {
+    if !health.is_stopped && ddl.upkeep(spec, true).await? {
         health = check(ddl, spec).await;
     }
-    match health.problem {
-        Some(_) => {}
-        None if refresh => ddl.refresh(spec).await?,
-        None if owes_a_merge(ddl, spec) => _ = ddl.merge(spec).await?,
-        None => ddl.show_first_rows(spec).await?,
+    match health.is_stopped {
+        true => {}
+        false if refresh => ddl.refresh(spec).await?,
+        false if owes_a_merge(ddl, spec) => _ = ddl.merge(spec).await?,
+        false => ddl.show_first_rows(spec).await?,
     }
     Ok(health)
 }
