@@ -61,6 +61,9 @@ class Upkeep:
         # Without a key only the clock tells what the export has, so it is taken when all is still.
         taken = self._random.randint(max(1, end - 6), end) if has_key and not is_migrated else end
         is_last = taken == len(self._records)
+        # No export falls between the delete and the create of one key update.
+        if not is_last and all(first != taken for first, _ in self._table.story):
+            return False
         as_of_ms = self._records[-1].timestamp_ms + 10**7 if is_last else self._records[taken].timestamp_ms
         if self._records[taken - 1].timestamp_ms == as_of_ms:
             return False
