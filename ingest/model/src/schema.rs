@@ -92,14 +92,17 @@ pub struct Moment {
 }
 
 impl Moment {
+    pub fn log_position(&self) -> Option<i128> {
+        self.position.as_ref()?.parse().ok()
+    }
+
     /// A clock can step back and positions can start again, so where they disagree the connector's time decides.
     /// That misplaces a resend, so it decides only where there can have been a failover: a change after one is newer
     /// than all that had been sent.
     pub fn is_before(&self, other: &Self) -> bool {
-        let position = |moment: &Self| moment.position.as_ref()?.parse::<i128>().ok();
         let by_time = self.source_ms.cmp(&other.source_ms);
         let by_connector = self.emitted_ms.cmp(&other.emitted_ms);
-        let order = match position(self).zip(position(other)).map(|(own, other)| own.cmp(&other)) {
+        let order = match self.log_position().zip(other.log_position()).map(|(own, other)| own.cmp(&other)) {
             None => by_time.then(by_connector),
             Some(by_position) if by_position == by_time || by_time.is_eq() => by_position.then(by_connector),
             Some(Ordering::Less) if self.source_ms <= other.emitted_ms => Ordering::Less,

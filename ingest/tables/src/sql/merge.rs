@@ -87,18 +87,12 @@ impl Model<'_> {
         let rows = if looks_back { self.spec.changelog().to_string() } else { changes.to_owned() };
         let truncates = self.rules.truncates.then(|| self.truncates(steps, &rows, Truncates::Last));
 
-        let stored = self.stored_rows(table);
+        let stored = if self.truncates_by_key() { self.stored_keys(table) } else { self.stored_rows(table) };
         let truncating = truncates.as_ref().map(|_| {
             let is_truncate = self.is_truncate("c", &self.read(meta::ORDER_HINT));
             let sql = format!("SELECT DISTINCT TRUE AS __sink_hit FROM {changes} AS c WHERE {is_truncate}");
             steps.add("truncating", sql)
         });
-        let truncation = truncates.as_ref().zip(truncating.as_deref());
-        if let Some(truncation) = truncation.filter(|_| self.truncates_by_key()) {
-            let latest = self.in_arrival_order(steps, fresh.clone(), truncates.as_ref());
-            let deletes = self.truncated_keys(steps, &fresh, &stored, truncation);
-            return steps.query(&format!("SELECT {} FROM {latest} AS r\nUNION ALL\n{deletes}", self.row()));
-        }
         let touched = self.with_stored_rows(steps, &fresh, &stored, truncating.as_deref());
         let latest = match self.rereads() {
             true => self.with_disputes(steps, [changes, &fresh, &touched], &stored, truncates.as_ref()),
@@ -117,7 +111,7 @@ impl Model<'_> {
         self.resolved(steps, ordered, self.identity())
     }
 
-    /// Whether a truncate needs only the keys of `T`, which spares it a sort of the whole table.
+    /// Whether a truncate needs only the keys of `T`, which spares it reading and sorting the values.
     fn truncates_by_key(&self) -> bool {
         let identity = self.identity();
         !self.rereads()
@@ -125,35 +119,6 @@ impl Model<'_> {
             && identity.matching == Matching::Newest
             && !identity.lacks_key
             && !identity.columns.is_empty()
-    }
-
-    /// A query with a delete for each row of `T` that a truncate removes and no new row replaces.
-    fn truncated_keys(
-        &self,
-        steps: &mut Steps,
-        fresh: &str,
-        stored: &str,
-        (truncates, truncating): (&TruncateList, &str),
-    ) -> String {
-        let identity = self.identity();
-        let keys = identity.columns.iter().map(|column| format!("r.{column}"));
-        let removed = format!(
-            "SELECT DISTINCT {} FROM {} AS r CROSS JOIN {truncating} AS g JOIN {} AS t ON {}",
-            list(keys),
-            subquery(stored),
-            truncates.step,
-            self.is_truncated()
-        );
-        let removed = steps.add("emptied", removed);
-        let delete = self.row_of(|name| match name {
-            meta::DELETED => Some("TRUE".into()),
-            _ if identity.columns.iter().any(|column| column == name) => None,
-            _ => Some("NULL".into()),
-        });
-        format!(
-            "SELECT {delete}\nFROM {removed} AS r LEFT JOIN {fresh} AS k ON {} WHERE k.__sink_place IS NULL",
-            identity.is_same("r", "k")
-        )
     }
 
     /// The new rows, and the rows of `T` that take part: all after a truncate, and without a key those of the

@@ -136,13 +136,30 @@ impl Model<'_> {
 
     /// A query for the rows of `T` in the form.
     pub(super) fn stored_rows(&self, table: &str) -> String {
-        let field = |field: &Field| match field.is_hidden {
-            true => format!("NULL::{} AS {}", field.column.declared, field.quoted()),
-            false => aliased(format!("c.{}", ident(&self.stored_name(field.name()))), &field.quoted()),
-        };
+        let field = |field| self.stored_value(field);
         let columns = self.fields.iter().map(field).chain(metadata().map(|(name, _)| format!("c.{name}")));
         let helpers = self.helpers().into_iter().map(|(name, _, value)| aliased(value, &name));
         format!("SELECT {},\n  {}\nFROM {table} AS c", list(columns), lines(helpers))
+    }
+
+    /// The same with no values but the key's. The others count as placeholders, so that no new row takes their nulls.
+    pub(super) fn stored_keys(&self, table: &str) -> String {
+        let field = |field: &Field| match self.identity().columns.contains(&field.quoted()) {
+            true => self.stored_value(field),
+            false => null_of(field),
+        };
+        let columns = self.fields.iter().map(field).chain(metadata().map(|(name, _)| format!("c.{name}")));
+        let helpers = self.helpers().into_iter().map(|(name, _, value)| {
+            aliased(if name.starts_with("__sink_unsent") { "TRUE".into() } else { value }, &name)
+        });
+        format!("SELECT {},\n  {}\nFROM {table} AS c", list(columns), lines(helpers))
+    }
+
+    fn stored_value(&self, field: &Field) -> String {
+        match field.is_hidden {
+            true => null_of(field),
+            false => aliased(format!("c.{}", ident(&self.stored_name(field.name()))), &field.quoted()),
+        }
     }
 
     /// Where the schema of the changelog row `c` stands among those recorded.
@@ -199,6 +216,10 @@ impl Model<'_> {
     }
 }
 
+fn null_of(field: &Field) -> String {
+    format!("NULL::{} AS {}", field.column.declared, field.quoted())
+}
+
 /// The three things that tell when a change was made, as SQL.
 pub(super) struct Clocks {
     time: String,
@@ -214,10 +235,9 @@ impl Clocks {
     }
 
     fn at(moment: &Moment) -> Self {
-        let position = moment.position.as_ref().and_then(|digits| digits.parse::<i128>().ok());
         Self {
             time: moment.source_ms.to_string(),
-            position: position.map_or("NULL".into(), |position| position.to_string()),
+            position: moment.log_position().map_or("NULL".into(), |position| position.to_string()),
             emitted: moment.emitted_ms.to_string(),
         }
     }

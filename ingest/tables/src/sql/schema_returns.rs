@@ -12,10 +12,10 @@ impl Model<'_> {
     pub fn rows_of_other_schemas(&self, schemas: &[&SourceSchema]) -> String {
         let (id, position) = (self.read(meta::SCHEMA_ID), self.read(meta::SOURCE_POS));
         let case = |at: usize| {
-            let SourceSchema { id: left, since: Moment { source_ms, position: digits, emitted_ms }, .. } =
+            let SourceSchema { id: left, since: since @ Moment { source_ms, emitted_ms, .. }, .. } =
                 schemas[at];
             // A resend is emitted later, and positions start again after a failover, so the two must agree.
-            let is_later = match digits.as_ref().and_then(|digits| digits.parse::<i128>().ok()) {
+            let is_later = match since.log_position() {
                 Some(its_position) => format!("{position} > {its_position}"),
                 None => format!("c.__SOURCE_TS_MS > {source_ms}"),
             };
