@@ -12,7 +12,7 @@ use snowsink_snowflake::{BinaryFormat, Connection, ObjectName, Remedy, Session, 
 use snowsink_tables::queries::account;
 use snowsink_tables::queries::changelog::TopicRows;
 use snowsink_tables::queries::dead_letters::DeadLetterTable;
-use snowsink_tables::{CurrentMode, Ddl, DdlError, TableSpec};
+use snowsink_tables::{Ddl, DdlError, TableSpec};
 use tokio::runtime::Handle;
 
 use crate::error::{Error, Result, refuse};
@@ -98,7 +98,7 @@ impl Deployment {
 
     pub fn require_rebuildable(&self, spec: &TableSpec) -> Result<()> {
         let table = &spec.table;
-        if spec.mode() == CurrentMode::None && !spec.history {
+        if !spec.has_derived_tables() {
             refuse!(
                 "{table} has no current-state table to rebuild: `current` is \"none\" or `append_suffix` is empty"
             );

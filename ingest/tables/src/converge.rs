@@ -114,8 +114,7 @@ impl<'a, S: Execute> Convergence<'a, S> {
     /// `None` unless something is to be made from the changelog, and can be.
     fn model(&self) -> Option<Model<'_>> {
         let spec = self.observer.spec;
-        (spec.mode() != CurrentMode::None || spec.history)
-            .then(|| spec.model(&self.state.objects, &self.state.source))?
+        spec.has_derived_tables().then(|| spec.model(&self.state.objects, &self.state.source))?
     }
 
     fn surveying(&self) -> String {

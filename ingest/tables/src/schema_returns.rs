@@ -14,7 +14,7 @@ use crate::error::DdlError;
 use crate::observe::Execute;
 use crate::run::{Ddl, now_ms};
 use crate::source::Source;
-use crate::spec::{CurrentMode, TableSpec};
+use crate::spec::TableSpec;
 
 /// A process that starts this soon after a migration searches again, as the one before it may not have come to that.
 const RECENT_MS: i64 = 86_400_000;
@@ -38,8 +38,7 @@ impl<S: Execute> Ddl<S> {
         let Settled { objects, source, .. } = &*settled;
         let schemas = source.schemas.iter().map(|known| &known.schema);
         let schemas = schemas.filter(|schema| !schema.fields.is_empty()).collect_vec();
-        let is_followed =
-            (spec.mode() != CurrentMode::None || spec.history) && !source.has_parallel_schemas();
+        let is_followed = spec.has_derived_tables() && !source.has_parallel_schemas();
         let Some(model) = spec.model(objects, source).filter(|_| is_followed && schemas.len() > 1) else {
             return Ok(settled);
         };

@@ -156,6 +156,11 @@ impl TableSpec {
         if self.append_suffix.is_empty() { CurrentMode::None } else { self.current }
     }
 
+    /// Whether anything is made from the changelog.
+    pub fn has_derived_tables(&self) -> bool {
+        self.mode() != CurrentMode::None || self.history
+    }
+
     /// The history follows the current state's lag where that is dynamic, and is otherwise a view.
     pub(crate) fn history_mode(&self) -> CurrentMode {
         match (self.history, self.mode().is_dynamic()) {
