@@ -138,13 +138,15 @@ impl Model<'_> {
         };
         let is_whole: String =
             self.rules.placeholders.iter().map(|at| format!(" AND NOT r.__sink_unsent{at}")).collect();
+        // A migration gives the same row another hash.
+        let schema =
+            ["r.__SCHEMA_ID"].into_iter().chain(self.compares_schema_places().then_some("r.__sink_schema"));
+        let same_schema: String = schema.map(|part| format!("\n  AND {part} = {}", last(part))).collect();
         let is_kept = format!(
             "NOT COALESCE(r.__OP = 'D' AND r.__ORDER_HINT = 'key_update'\n  \
-               AND r.__sink_time = {}\n  AND r.__HASH <> {}\n  AND r.__SCHEMA_ID = {}, FALSE)",
+               AND r.__sink_time = {}\n  AND r.__HASH <> {}{same_schema}, FALSE)",
             last(&format!("IFF(r.__OP = 'C'{is_whole}, r.__sink_time, -1)")),
             last("r.__HASH"),
-            // A migration gives the same row another hash.
-            last("r.__SCHEMA_ID"),
         );
         steps.qualify("kept", input, &is_kept)
     }

@@ -36,6 +36,12 @@ impl Model<'_> {
         self.rules.truncates || self.has_changed_key()
     }
 
+    /// Whether the form has `__sink_schema`. Where a schema has come back, its id does not tell its two times apart.
+    pub(super) fn compares_schema_places(&self) -> bool {
+        let mut ids = self.source.schemas.iter().map(|known| known.schema.id);
+        self.has_changed_key() || (self.rules.key_updates && !ids.all_unique())
+    }
+
     /// Each column that `T` lacks, with its value for a changelog row `c` and for a row `c` of `T`.
     fn helpers(&self) -> Vec<(String, String, String)> {
         let mut helpers = Vec::new();
@@ -58,7 +64,7 @@ impl Model<'_> {
         if self.rules.unhinted_rows {
             add("__sink_unhinted", format!("({} IS NULL)", self.read(meta::SCHEMA_ID)), "FALSE");
         }
-        if self.has_changed_key() {
+        if self.compares_schema_places() {
             add("__sink_schema", "c.__sink_schema".into(), &self.source.schemas.len().to_string());
         }
         for at in &self.rules.placeholders {
@@ -98,7 +104,7 @@ impl Model<'_> {
 
     /// The changelog, or its new rows, under the alias `c`.
     pub(super) fn changes(&self, rows: &str) -> String {
-        match self.has_changed_key() || self.fields.iter().any(Field::reads_schema) {
+        match self.compares_schema_places() || self.fields.iter().any(Field::reads_schema) {
             true => {
                 format!("(SELECT c.*, {} AS __sink_schema\n  FROM {rows} AS c) AS c", self.schema_place())
             }
