@@ -249,6 +249,30 @@ def column_added_again_and_renamed():
 
 
 @case()
+def key_update_in_the_transaction_that_adds_a_column_again():
+    """The delete has another hash than the insert, and the same time and schema id, as in a swap."""
+    table = model([ID, NOTE], ["id"], full_images=True)
+    with table.transaction():
+        table.insert(table.row(1, "old"))
+        table.drop("note")
+        table.insert(table.row(2))
+        table.add(NOTE)
+        table.update(table.find(id=1), {"id": 3})
+    return told(table)
+
+
+@case()
+def toast_after_a_truncate_from_a_slow_partition():
+    """The row is newer than the truncate, so it is in `T` when the truncate and its placeholder arrive."""
+    table = model([ID, BODY, NOTE], ["id"], (1, "gone", "a"))
+    table.truncate()
+    table.insert(table.row(2, "long text", "b"))
+    table.update(table.find(id=2), {"note": "c"})
+    records, state = table.connector.records, table.state()
+    return Story([replace(records[n], partition=n // 2) for n in (0, 2, 1, 3)], state)
+
+
+@case()
 def key_update_after_a_resend_from_before_the_key():
     table = model([ID, NOTE], [], (1, "a"))
     table.update(table.find(id=1), {"note": "b"})
