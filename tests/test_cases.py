@@ -251,11 +251,11 @@ def column_added_again_and_renamed():
 @case()
 def key_update_in_the_transaction_that_adds_a_column_again():
     """The delete has another hash than the insert, and the same time and schema id, as in a swap."""
-    table = model([ID, NOTE], ["id"], full_images=True)
+    table = model([ID, CODE, NOTE], ["id"], full_images=True)
     with table.transaction():
-        table.insert(table.row(1, "old"))
+        table.insert(table.row(1, "a", "old"))
         table.drop("note")
-        table.insert(table.row(2))
+        table.insert(table.row(2, "b"))
         table.add(NOTE)
         table.update(table.find(id=1), {"id": 3})
     return told(table)
@@ -270,6 +270,15 @@ def toast_after_a_truncate_from_a_slow_partition():
     table.update(table.find(id=2), {"note": "c"})
     records, state = table.connector.records, table.state()
     return Story([replace(records[n], partition=n // 2) for n in (0, 2, 1, 3)], state)
+
+
+@case(retyped=(False,), added=(True,))
+def column_of_nulls_before_a_resend_that_has_not_caught_up(is_added):
+    table = model([ID, Column("qty", "integer")], ["id"], (1, 3))
+    table.add(Column("note", default="none")) if is_added else table.retype("qty", "text")
+    table.insert(table.row(2, *[None] * (1 + is_added)))
+    table.resend(2)
+    return Story(table.connector.records[:-1], table.state())
 
 
 @case()

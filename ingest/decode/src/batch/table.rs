@@ -35,6 +35,8 @@ pub(crate) struct TableDecoder {
     key: Arc<Key>,
     /// The columns of the latest record's schema, if it had one. A dropped column leaves the shape.
     in_schema: Option<HashSet<usize>>,
+    /// Those of the batch's other schemas. The latest record may be a resend from before one of them.
+    in_other_schemas: HashSet<usize>,
     shape: Arc<Shape>,
     schemas: SchemaHistory,
     pub state: OrderState,
@@ -55,6 +57,7 @@ impl TableDecoder {
             rows,
             key: Arc::default(),
             in_schema: None,
+            in_other_schemas: HashSet::new(),
             shape: Arc::default(),
             schemas: SchemaHistory::default(),
             state: OrderState::default(),
@@ -100,8 +103,11 @@ impl TableDecoder {
 
     pub fn finish(&mut self) -> Batch {
         let Columns { bound, builders, .. } = &self.rows.columns;
+        let in_other_schemas = std::mem::take(&mut self.in_other_schemas);
         let is_needed = |at: &usize| {
-            !builders[*at].is_empty() || self.in_schema.as_ref().is_none_or(|places| places.contains(at))
+            !builders[*at].is_empty()
+                || in_other_schemas.contains(at)
+                || self.in_schema.as_ref().is_none_or(|places| places.contains(at))
         };
         let columns = (0..bound.len()).filter(is_needed).map(|at| &bound[at]);
         let (schemas, traits) = (self.schemas.all(), &self.rows.traits);
@@ -215,7 +221,9 @@ impl EventSink for TableDecoder {
             self.key = plan.key.clone();
             let places =
                 plan.slots.iter().flat_map(|slot| slot.builders).flatten().map(|place| place as usize);
-            self.in_schema = plan.has_all_columns.then(|| places.collect());
+            let before =
+                std::mem::replace(&mut self.in_schema, plan.has_all_columns.then(|| places.collect()));
+            self.in_other_schemas.extend(before.filter(|_| first_row > 0).unwrap_or_default());
         }
         let is_keyless = plan.is_keyless;
         if !self.rows.unsent.is_empty() || (is_keyless && form != Form::Plain) {
