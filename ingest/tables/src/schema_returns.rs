@@ -51,7 +51,7 @@ impl<S: Execute> Ddl<S> {
         if returns.is_empty() {
             return Ok(settled);
         }
-        self.record(spec, |source| returns.iter().for_each(|schema| source.record(schema, now_ms()))).await
+        self.record(spec, |source| source.record(returns.iter().map(|schema| (schema, now_ms())))).await
     }
 }
 

@@ -110,16 +110,21 @@ impl Source {
         traits.resyncs || traits.erasures || snapshot_resync.is_some() || compacted_before_ms.is_some()
     }
 
-    /// Puts a schema in its place in time, unless it is known there. Partitions tell in any order.
-    pub fn record(&mut self, seen: &SourceSchema, now_ms: i64) {
-        self.place_in_time(seen, now_ms);
-        // A hidden field can come with no change of id.
-        for known in self.schemas.iter_mut().filter(|known| known.schema.id == seen.id) {
-            known.schema.hidden.extend(seen.hidden.iter().cloned());
+    /// Puts each schema in its place in time, unless it is known there. Partitions tell in any order, but each tells
+    /// its own in theirs.
+    pub fn record<'s>(&mut self, schemas: impl IntoIterator<Item = (&'s SourceSchema, i64)>) {
+        let mut previous = None;
+        for (seen, now_ms) in schemas {
+            self.place_in_time(seen, previous, now_ms);
+            previous = if seen.is_late { previous } else { Some(seen) };
+            // A hidden field can come with no change of id.
+            for known in self.schemas.iter_mut().filter(|known| known.schema.id == seen.id) {
+                known.schema.hidden.extend(seen.hidden.iter().cloned());
+            }
         }
     }
 
-    fn place_in_time(&mut self, seen: &SourceSchema, now_ms: i64) {
+    fn place_in_time(&mut self, seen: &SourceSchema, previous: Option<&SourceSchema>, now_ms: i64) {
         let is_parallel = self.has_parallel_schemas();
         // The id leaves out defaults and NOT NULL, in which a column that was dropped and added again may differ.
         let is_new_variant = matches!(seen.order, FieldOrder::Fixed | FieldOrder::Movable)
@@ -140,18 +145,22 @@ impl Source {
         }
         let place = self.schemas.iter().rposition(|known| !seen.since.is_before(&known.schema.since));
         let place = if is_parallel { self.schemas.len() } else { place.map_or(0, |before| before + 1) };
-        if !self.schemas.iter().take(place + 1).skip(place.saturating_sub(1)).any(is_it) {
-            let schema = SourceSchema { is_late: false, ..seen.clone() };
-            // The source has left a schema and come back to it, and a faster partition told only of the return.
-            let is_left = |known: &&RecordedSchema| known.schema.id == seen.follows && !seen.is_late;
-            let is_told = self.schemas[..place].iter().any(|known| is_left(&known));
-            let left = self.schemas.get(place).filter(is_left).filter(|_| !is_told);
-            let left =
-                left.map(|it| SourceSchema { since: seen.since.clone(), follows: 0, ..it.schema.clone() });
-            let new =
-                left.into_iter().chain([schema]).map(|schema| RecordedSchema { schema, recorded_ms: now_ms });
-            self.schemas.splice(place..place, new);
+        // The source has left a schema and come back to it, and a faster partition told only of the return.
+        let is_left = |known: &&RecordedSchema| known.schema.id == seen.follows && !seen.is_late;
+        let is_told = self.schemas[..place].iter().any(|known| is_left(&known));
+        let left = self.schemas.get(place).filter(is_left).filter(|_| !is_told).map(|known| &known.schema);
+        // One that has the time of the next was put there in this way, and is no return.
+        let is_inferred =
+            left.zip(self.schemas.get(place + 1)).is_some_and(|(left, next)| left.since == next.schema.since);
+        let end = place + usize::from(is_inferred);
+        if self.schemas.iter().take(end + 1).skip(place.saturating_sub(1)).any(is_it) {
+            return;
         }
+        let own_time = previous.filter(|it| it.id == seen.follows && it.since.is_before(&seen.since));
+        let since = own_time.unwrap_or(seen).since.clone();
+        let left = left.map(|left| SourceSchema { since, follows: 0, ..left.clone() });
+        let new = left.into_iter().chain([SourceSchema { is_late: false, ..seen.clone() }]);
+        self.schemas.splice(place..end, new.map(|schema| RecordedSchema { schema, recorded_ms: now_ms }));
     }
 
     /// Two processes may write the comment at once. The one that lost puts its part back with this.
@@ -162,9 +171,7 @@ impl Source {
         self.compacted_before_ms = self.compacted_before_ms.max(other.compacted_before_ms);
         self.unnamed_topic = self.unnamed_topic.take().or_else(|| other.unnamed_topic.clone());
         self.unhinted_rows = self.unhinted_rows.max(other.unhinted_rows);
-        for known in &other.schemas {
-            self.record(&known.schema, known.recorded_ms);
-        }
+        self.record(other.schemas.iter().map(|known| (&known.schema, known.recorded_ms)));
         keep_later(&mut self.cleared, other.cleared.clone());
         keep_later(&mut self.backfilled_plain, other.backfilled_plain.clone());
         keep_later(&mut self.erased_fields, other.erased_fields.clone());
@@ -218,4 +225,57 @@ fn load<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<RecordedSchema
         schemas.push(RecordedSchema { schema, recorded_ms });
     }
     Ok(schemas)
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    /// What a partition tells: each schema's id and time.
+    fn told(follows: u32, schemas: &[(u32, i64)]) -> Vec<SourceSchema> {
+        let before = std::iter::once(follows).chain(schemas.iter().map(|(id, _)| *id));
+        let schema = |(&(id, ms), follows): (&(u32, i64), u32)| SourceSchema {
+            id,
+            follows,
+            since: Moment { source_ms: ms, position: Some(ms.to_string()), emitted_ms: ms },
+            ..SourceSchema::default()
+        };
+        schemas.iter().zip(before).map(schema).collect()
+    }
+
+    fn recorded(partitions: &[&Vec<SourceSchema>]) -> Vec<u32> {
+        let mut source = Source::default();
+        partitions.iter().for_each(|schemas| source.record(schemas.iter().map(|schema| (schema, 0))));
+        let mut joined = Source::default();
+        joined.join(&source);
+        assert_eq!(joined.schemas, source.schemas);
+        source.schemas.iter().map(|known| known.schema.id).collect()
+    }
+
+    #[test]
+    fn slow_partitions_make_no_second_return_of_one_that_a_fast_one_told_first() {
+        let fast = told(0, &[(1, 50)]);
+        let from_the_start = |id, ms| told(0, &[(1, 10), (id, ms)]);
+        let after_a_restart = |id, ms| told(1, &[(id, ms)]);
+        for (slow, slower, ids) in [
+            (from_the_start(2, 40), from_the_start(2, 30), &[1, 2, 1][..]),
+            (from_the_start(2, 40), told(0, &[(2, 30)]), &[1, 2, 1]),
+            (from_the_start(2, 40), from_the_start(3, 30), &[1, 3, 2, 1]),
+            (after_a_restart(2, 40), after_a_restart(2, 30), &[1, 2, 1]),
+            (after_a_restart(2, 40), after_a_restart(3, 30), &[1, 3, 2, 1]),
+        ] {
+            assert_eq!(recorded(&[&fast, &slow, &slower]), ids, "{slow:?} {slower:?}");
+        }
+    }
+
+    #[test]
+    fn a_return_is_recorded_once_in_whatever_order_the_partitions_tell() {
+        let partitions =
+            [told(0, &[(1, 50)]), told(0, &[(1, 10), (2, 40)]), told(0, &[(1, 11), (2, 30), (1, 60)])];
+        for order in partitions.iter().permutations(3) {
+            assert_eq!(recorded(&order), [1, 2, 1], "{order:?}");
+        }
+    }
 }

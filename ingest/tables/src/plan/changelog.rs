@@ -330,7 +330,7 @@ fn update_source(
 
 fn note_schemas(shape: &Shape, source: &mut Source, now_ms: i64) {
     source.traits.join(&shape.traits);
-    shape.schemas.iter().for_each(|schema| source.record(schema, now_ms));
+    source.record(shape.schemas.iter().map(|schema| (schema, now_ms)));
 }
 
 fn field_of(name: &str, columns: &[Described]) -> String {
