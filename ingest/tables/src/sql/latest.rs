@@ -6,7 +6,7 @@ use snowsink_model::meta;
 use super::identity::{Identity, Matching};
 use super::model::{COUNT, Model, metadata};
 use super::text::{Steps, aliased, ident, is_first, lines, list, subquery};
-use super::truncates::Truncates;
+use super::truncates::{TruncateList, Truncates};
 
 impl Model<'_> {
     /// The current state, from the whole changelog.
@@ -126,13 +126,30 @@ impl Model<'_> {
                 (self.counted(steps, &rows, identity), "r.__sink_copies = 0".into(), "")
             }
         };
-        let row = self.row_of(|name| match name {
+        steps.add("latest", format!("SELECT {}\nFROM {rows} AS r{filter}", self.outcome(identity, &is_gone)))
+    }
+
+    /// The same for rows that are not marked yet. Only each key's newest row is compared with the truncates. Even one
+    /// truncate is joined: behind a cross join, DuckDB expects much of `T` in the result and picks a slow MERGE.
+    pub(super) fn newest_unless_truncated(
+        &self,
+        steps: &mut Steps,
+        ordered: String,
+        truncates: &TruncateList,
+    ) -> String {
+        let rows = self.newest(steps, ordered, self.identity());
+        let rows = self.join_truncates(steps, &rows, &truncates.step);
+        let row = self.outcome(self.identity(), "r.__DELETED OR r.__sink_until IS NOT NULL");
+        steps.add("latest", format!("SELECT {row}\nFROM {rows} AS r"))
+    }
+
+    fn outcome(&self, identity: &Identity, is_gone: &str) -> String {
+        self.row_of(|name| match name {
             meta::DELETED => Some(format!("({is_gone})")),
             COUNT if identity.matching == Matching::Count => Some("r.__sink_copies".into()),
             "__sink_bare" => Some("FALSE".into()),
             _ => self.filled(name),
-        });
-        steps.add("latest", format!("SELECT {row}\nFROM {rows} AS r{filter}"))
+        })
     }
 
     /// One sort serves the placeholders and the pick, unless values cross keys.

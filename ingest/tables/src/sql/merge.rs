@@ -106,8 +106,13 @@ impl Model<'_> {
     }
 
     fn in_arrival_order(&self, steps: &mut Steps, rows: String, truncates: Option<&TruncateList>) -> String {
+        let order = [format!("{STORED_FIRST} AS __sink_order")];
+        if let Some(truncates) = truncates.filter(|_| self.truncates_by_key()) {
+            let ordered = steps.extend("ordered", &rows, &order);
+            return self.newest_unless_truncated(steps, ordered, truncates);
+        }
         let rows = self.mark_truncated(steps, rows, truncates);
-        let ordered = steps.extend("ordered", &rows, &[format!("{STORED_FIRST} AS __sink_order")]);
+        let ordered = steps.extend("ordered", &rows, &order);
         self.resolved(steps, ordered, self.identity())
     }
 

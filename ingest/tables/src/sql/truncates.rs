@@ -102,6 +102,11 @@ impl Model<'_> {
             let sql = format!("SELECT r.*, {until}\nFROM {input} AS r CROSS JOIN {truncates} AS t");
             return steps.add("marked", sql);
         }
+        self.join_truncates(steps, &input, truncates)
+    }
+
+    /// Gives the rows of `input` their `__sink_until` from any number of truncates.
+    pub(super) fn join_truncates(&self, steps: &mut Steps, input: &str, truncates: &str) -> String {
         // A dynamic table's outer join takes only equalities.
         let mut row = self.record_of("r");
         row.push("r.__sink_place".into());
