@@ -7,6 +7,7 @@ metadata that the sink gave an event of its sort, the statement itself fills the
 plain       Updates, inserts and 5% deletes.
 toast       A tenth of the new rows have a placeholder. The plain MERGE writes null there, so it does less.
 truncate    The table was truncated long ago, which is what nearly all of its refreshes meet.
+partitions  The same, in a topic with several partitions, where a slow one may still bring a truncated row.
 truncating  The truncate is amid the new rows. The plain side is told where, empties the table and merges the rest.
 resend      The first twentieth of the new rows were sent before.
 keyless     Inserts and deletes of rows that all differ, so that a plain MERGE on the hash is right too.
@@ -36,7 +37,7 @@ from judge.model_table import ModelTable
 from .cost import Figures
 from .rig import RELEASE
 
-KINDS = ["plain", "toast", "truncate", "truncating", "resend", "keyless"]
+KINDS = ["plain", "toast", "truncate", "partitions", "truncating", "resend", "keyless"]
 TEXTS = [f"T{n}" for n in range(8)]
 NUMBERS = [f"N{n}" for n in range(7)]
 # The changelog has twice as many old rows, and a fifth as many new ones.
@@ -74,7 +75,9 @@ def story(kind: str, texts: list[str]) -> tuple[ModelTable, dict[str, int]]:
     """Also gives the offset of an event of each sort."""
     columns = [Column("ID", "bigint", False), *(Column(name, large=kind == "toast") for name in texts)]
     columns += [Column(name, "bigint") for name in NUMBERS]
-    table = ModelTable(Connector("a.b.t"), columns, [] if kind == "keyless" else ["ID"])
+    # A dump tells the number of partitions only by its highest one, which these keys reach.
+    connector = Connector("a.b.t", partitions=3 if kind == "partitions" else 1)
+    table = ModelTable(connector, columns, [] if kind == "keyless" else ["ID"])
     rows = [table.row(id_, *["x"] * len(texts), *[1] * len(NUMBERS)) for id_ in (1, 2)]
     table.first_snapshot(rows[0])
     table.delete(rows[0])
@@ -87,7 +90,7 @@ def story(kind: str, texts: list[str]) -> tuple[ModelTable, dict[str, int]]:
         # The last change alone, sent again, would not be late.
         table.resend(2)
         offsets["resent"] = 6
-    elif kind in ("truncate", "truncating"):
+    elif kind in ("truncate", "partitions", "truncating"):
         table.truncate()
         table.insert(rows[0])
         offsets["truncate"] = 4
@@ -96,6 +99,9 @@ def story(kind: str, texts: list[str]) -> tuple[ModelTable, dict[str, int]]:
 
 def define(kind: str) -> Definition:
     table, offsets = story(kind, TEXTS)
+    # Counted across partitions, an offset names one record.
+    for offset, record in enumerate(table.connector.records):
+        record.offset = offset
     with tempfile.TemporaryDirectory() as folder:
         sink = Sink(folder)
         sink.call("run", "--from", write_dump(sink.dump, table.connector.records))
@@ -225,7 +231,7 @@ def seconds(db: duckdb.DuckDBPyConnection, merge: str, right: object) -> float:
 
 def measure(kind: str, rounds: int, keys: int = KEYS) -> Figures:
     definition, old = define(kind), 2 * keys
-    truncate_at = {"truncate": keys // 2, "truncating": old + keys // 10}.get(kind, -1)
+    truncate_at = {"truncate": keys // 2, "partitions": keys // 2, "truncating": old + keys // 10}.get(kind, -1)
     columns = [name for name in definition.tables["T"] if name in definition.tables["T_APPEND"]]
     plain = one_window(columns, "__HASH" if kind == "keyless" else "ID", truncate_at if truncate_at > old else None)
     with filled(definition, changes(kind, keys, truncate_at), old) as db:
