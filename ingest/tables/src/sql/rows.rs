@@ -142,30 +142,25 @@ impl Model<'_> {
 
     /// A query for the rows of `T` in the form.
     pub(super) fn stored_rows(&self, table: &str) -> String {
-        let field = |field| self.stored_value(field);
-        let columns = self.fields.iter().map(field).chain(metadata().map(|(name, _)| format!("c.{name}")));
-        let helpers = self.helpers().into_iter().map(|(name, _, value)| aliased(value, &name));
-        format!("SELECT {},\n  {}\nFROM {table} AS c", list(columns), lines(helpers))
+        self.select_stored(table, false)
     }
 
     /// The same with no values but the key's. The others count as placeholders, so that no new row takes their nulls.
     pub(super) fn stored_keys(&self, table: &str) -> String {
-        let field = |field: &Field| match self.identity().columns.contains(&field.quoted()) {
-            true => self.stored_value(field),
-            false => null_of(field),
+        self.select_stored(table, true)
+    }
+
+    fn select_stored(&self, table: &str, only_keys: bool) -> String {
+        let is_key = |field: &Field| self.identity().columns.contains(&field.quoted());
+        let field = |field: &Field| match field.is_hidden || (only_keys && !is_key(field)) {
+            true => format!("NULL::{} AS {}", field.column.declared, field.quoted()),
+            false => aliased(format!("c.{}", ident(&self.stored_name(field.name()))), &field.quoted()),
         };
         let columns = self.fields.iter().map(field).chain(metadata().map(|(name, _)| format!("c.{name}")));
         let helpers = self.helpers().into_iter().map(|(name, _, value)| {
-            aliased(if name.starts_with("__sink_unsent") { "TRUE".into() } else { value }, &name)
+            aliased(if only_keys && name.starts_with("__sink_unsent") { "TRUE".into() } else { value }, &name)
         });
         format!("SELECT {},\n  {}\nFROM {table} AS c", list(columns), lines(helpers))
-    }
-
-    fn stored_value(&self, field: &Field) -> String {
-        match field.is_hidden {
-            true => null_of(field),
-            false => aliased(format!("c.{}", ident(&self.stored_name(field.name()))), &field.quoted()),
-        }
     }
 
     /// Where the schema of the changelog row `c` stands among those recorded.
@@ -220,10 +215,6 @@ impl Model<'_> {
         parts.extend(self.rules.backfills.then_some(file));
         parts
     }
-}
-
-fn null_of(field: &Field) -> String {
-    format!("NULL::{} AS {}", field.column.declared, field.quoted())
 }
 
 /// The three things that tell when a change was made, as SQL.
